@@ -3,14 +3,15 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Instant;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::mpsc;
 
-use crate::dispatch::Policy;
-use crate::driver::{Cpu, Driver, Offload, QUEUE_LIMIT, kernel_passes_test};
+use crate::dispatcher::task::{QUEUE_LIMIT, drive};
 use crate::multibuffer::Kernel;
 use crate::qat::{Device, Features, lock};
+use crate::scheduler::{Classes, Lanes, Offload, Policy, Scheduler};
 use crate::software::reference;
 use crate::stats::Counters;
 use crate::{Backend, BackendChoice, DeviceState, Dispatcher, Error, Instance, Operation, Settings, Stats};
@@ -23,7 +24,7 @@ pub struct Engine(Arc<Shared>);
 
 struct Shared {
     settings: Settings,
-    kernel: Result<Kernel, String>,
+    classes: Result<Classes, String>,
     /// A description of the device, or why there is none.
     device_status: Result<String, String>,
     device: Mutex<Option<Arc<Device>>>,
@@ -43,7 +44,7 @@ impl Engine {
         let _ = aws_lc_rs::rand::fill(&mut [0]);
         let choice = settings.backend;
         let ruled_out = || format!("the backend setting is {choice}");
-        let kernel = if choice == BackendChoice::Software { Err(ruled_out()) } else { find_kernel() };
+        let classes = if choice == BackendChoice::Software { Err(ruled_out()) } else { find_classes() };
         let device = match choice {
             BackendChoice::Qat => Ok(Device::open()
                 .map_err(|reason| Error::Unavailable { backend: Backend::Qat.name(), reason })?),
@@ -53,7 +54,7 @@ impl Engine {
         };
         let engine = Self(Arc::new(Shared {
             settings,
-            kernel,
+            classes,
             device_status: device.as_deref().map(describe).map_err(String::clone),
             device: Mutex::new(device.ok()),
             counters: Mutex::default(),
@@ -63,7 +64,7 @@ impl Engine {
         Ok(engine)
     }
 
-    /// Makes a dispatcher, and spawns its driver on the current tokio runtime.
+    /// Makes a dispatcher, and spawns its task on the current tokio runtime.
     ///
     /// It prefers the devices of the NUMA node that the calling thread is on, so pin the thread first.
     ///
@@ -79,14 +80,13 @@ impl Engine {
                 None
             }
         });
-        let kernel = self.0.kernel.as_ref().ok().copied();
-        let policy =
-            Policy::new(settings, kernel.is_some(), port.as_ref().map_or(Features::default(), |port| port.1));
+        let classes = self.0.classes.as_ref().copied().unwrap_or_default();
+        let policy = Policy::new(settings, classes, port.as_ref().map_or(Features::default(), |port| port.1));
         let (queue, inbox) = mpsc::channel(QUEUE_LIMIT);
         if Operation::ALL.iter().any(|&operation| policy.defers(operation)) {
-            let cpu = Cpu::new(kernel, settings.backend != BackendChoice::Multibuffer);
-            let offload = port.map(|(port, _)| Offload::new(port, settings));
-            runtime.spawn(Driver::new(inbox, cpu, offload, counters.clone()).run());
+            let lanes = Lanes::new(classes, settings.backend != BackendChoice::Multibuffer);
+            let offload = port.map(|(port, _)| Offload::new(port, settings, Instant::now()));
+            runtime.spawn(drive(Scheduler::new(lanes, offload, counters.clone()), inbox));
         }
         let stays_here = runtime.runtime_flavor() == RuntimeFlavor::CurrentThread && !policy.uses_device();
         Dispatcher::new(policy, queue, stays_here.then(|| thread::current().id()), counters)
@@ -104,9 +104,12 @@ impl Engine {
     pub fn status(&self, backend: Backend) -> Result<&str, &str> {
         match backend {
             Backend::Qat => self.0.device_status.as_deref().map_err(String::as_str),
-            Backend::Multibuffer => {
-                self.0.kernel.as_ref().map(|kernel| kernel.name()).map_err(String::as_str)
-            }
+            Backend::Multibuffer => self
+                .0
+                .classes
+                .as_ref()
+                .map(|classes| classes.kernel().unwrap_or_default())
+                .map_err(String::as_str),
             Backend::Software => Ok(openssl::version::version()),
         }
     }
@@ -151,19 +154,13 @@ impl fmt::Debug for Engine {
     }
 }
 
-fn find_kernel() -> Result<Kernel, String> {
-    let kernels = Kernel::available();
-    if kernels.is_empty() {
-        return Err("no kernel suits this CPU".into());
+fn find_classes() -> Result<Classes, String> {
+    let classes = Classes::of_this_cpu();
+    match classes.kernel() {
+        Some(_) => Ok(classes),
+        None if Kernel::available().is_empty() => Err("no kernel suits this CPU".into()),
+        None => Err("every kernel failed its known-answer test".into()),
     }
-    let passes = |kernel: &Kernel| {
-        let passed = kernel_passes_test(*kernel);
-        if !passed {
-            tracing::warn!(kernel = kernel.name(), "a multi-buffer kernel failed its known-answer test");
-        }
-        passed
-    };
-    kernels.into_iter().find(passes).ok_or_else(|| "every kernel failed its known-answer test".into())
 }
 
 fn describe(device: &Device) -> String {

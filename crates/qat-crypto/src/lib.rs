@@ -31,9 +31,7 @@
 //! The [`provider`] module sends the operations of an OpenSSL handshake the same way.
 
 mod algorithms;
-mod dispatch;
 mod dispatcher;
-mod driver;
 mod engine;
 mod error;
 mod keys;
@@ -42,6 +40,7 @@ mod names;
 mod pending;
 pub mod provider;
 mod qat;
+mod scheduler;
 mod settings;
 mod software;
 mod stats;

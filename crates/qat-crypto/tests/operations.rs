@@ -1,4 +1,4 @@
-//! The operations on the CPU, and how the driver batches them.
+//! The operations on the CPU, and how the scheduler batches them.
 
 mod against_openssl;
 
@@ -128,7 +128,7 @@ fn a_task_that_is_ready_joins_a_part_filled_batch() {
     block_on(async {
         let crypto = engine.dispatcher();
         tokio::task::yield_now().await;
-        // The first signature wakes the driver, which is then ahead of the second's task in the run queue.
+        // The first signature wakes the scheduler, which is then ahead of the second's task in the run queue.
         let first = start_signing(&crypto);
         let second = tokio::spawn(async move { start_signing(&crypto).await });
         assert_eq!(first.await.unwrap(), second.await.unwrap().unwrap());

@@ -1,4 +1,4 @@
-//! Operations that are deferred. The driver runs only when a test lets it, so each state can be held.
+//! Operations that are deferred. The scheduler runs only when a test lets it, so each state can be held.
 
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,7 +15,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::pair::{Identity, Pair, Step, panicking_waker};
 
-/// A server thread with a pool of one job, whose RSA operations wait for the driver.
+/// A server thread with a pool of one job, whose RSA operations wait for the scheduler.
 struct Worker {
     engine: Engine,
     runtime: Option<Runtime>,
@@ -37,7 +37,7 @@ impl Wake for Wakes {
 }
 
 impl Worker {
-    fn new(driver_on_this_thread: bool) -> Self {
+    fn new(scheduler_on_this_thread: bool) -> Self {
         static ALONE: Mutex<()> = Mutex::new(());
         let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
         let mut settings = Settings::default();
@@ -45,8 +45,11 @@ impl Worker {
         let engine = Engine::start(settings).unwrap();
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let start = || runtime.block_on(async { engine.dispatcher() });
-        let dispatcher =
-            if driver_on_this_thread { start() } else { thread::scope(|s| s.spawn(start).join().unwrap()) };
+        let dispatcher = if scheduler_on_this_thread {
+            start()
+        } else {
+            thread::scope(|s| s.spawn(start).join().unwrap())
+        };
         let identity = Identity::rsa(2048);
         let (jobs, server) = (Jobs::new(dispatcher, 1), identity.server().build());
         Self { engine, runtime: Some(runtime), jobs, identity, server, wakes: Arc::default(), _alone }
@@ -66,7 +69,7 @@ impl Worker {
         pair.run(&self.jobs, &self.wakes.clone().into())
     }
 
-    /// Lets the driver run until it has woken the server.
+    /// Lets the scheduler run until it has woken the server.
     fn drive(&self) {
         let wakes = &self.wakes.0;
         drive_until(self.runtime.as_ref().unwrap(), || wakes.swap(0, Ordering::SeqCst) > 0);
@@ -84,7 +87,7 @@ fn drive_until(runtime: &Runtime, done: impl Fn() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
     runtime.block_on(async {
         while !done() {
-            assert!(Instant::now() < deadline, "the driver never answered");
+            assert!(Instant::now() < deadline, "the scheduler never answered");
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     });

@@ -1,23 +1,15 @@
 //! Where an operation goes first.
 
+use super::classes::Classes;
+use super::job::Route;
 use crate::qat::{Feature, Features};
 use crate::work::Work;
 use crate::{BackendChoice, Group, Operation, Settings};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Route {
-    /// Scalar code, at once, on the caller's thread.
-    Inline,
-    /// The driver's queue for SIMD lanes.
-    Batch,
-    /// The device, if it has room when the driver gets there.
-    Device(Feature),
-}
-
 /// The settings, resolved against the backends that the host has. The default does everything inline.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Policy {
-    has_lanes: bool,
+    classes: Classes,
     features: Features,
     /// For each operation, whether the settings allow it on a device that offers it.
     offloaded: [bool; Operation::ALL.len()],
@@ -26,13 +18,13 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    pub(crate) fn new(settings: &Settings, has_lanes: bool, features: Features) -> Self {
+    pub(crate) fn new(settings: &Settings, classes: Classes, features: Features) -> Self {
         let offloaded = std::array::from_fn(|index| {
             let operation = Operation::ALL[index];
             settings.offload.contains(&operation) && features.serves(operation)
         });
         let weighs_cost = settings.backend == BackendChoice::Auto;
-        Self { has_lanes, features, offloaded, bulk_threshold: settings.bulk_threshold, weighs_cost }
+        Self { classes, features, offloaded, bulk_threshold: settings.bulk_threshold, weighs_cost }
     }
 
     pub(crate) fn route(&self, work: &Work) -> Route {
@@ -42,10 +34,7 @@ impl Policy {
         {
             return Route::Device(feature);
         }
-        match work {
-            Work::Rsa { key, .. } if self.has_lanes && key.0.is_regular => Route::Batch,
-            _ => Route::Inline,
-        }
+        self.classes.index_of(work).map_or(Route::Inline, |_| Route::Batch)
     }
 
     /// Whether an operation may go to the device, going by its kind and the length of its payload alone.
@@ -54,8 +43,7 @@ impl Policy {
     }
 
     pub(crate) fn defers(&self, operation: Operation) -> bool {
-        self.offloads(operation, None)
-            || self.has_lanes && matches!(operation, Operation::RsaSign | Operation::RsaDecrypt)
+        self.offloads(operation, None) || self.classes.serve(operation)
     }
 
     pub(crate) fn uses_device(&self) -> bool {
@@ -84,7 +72,7 @@ mod tests {
         let mut settings = Settings { backend, ..Settings::default() };
         change(&mut settings);
         let flags: Vec<_> = features.iter().map(|&feature| (feature, true)).collect();
-        Policy::new(&settings, true, Features::from_flags(&flags))
+        Policy::new(&settings, Classes::of_this_cpu(), Features::from_flags(&flags))
     }
 
     #[test]
@@ -92,9 +80,10 @@ mod tests {
         let [rsa, ..] = samples().unwrap();
         let route =
             |features, offload| policy(BackendChoice::Auto, features, |s| s.offload = offload).route(&rsa);
+        let on_cpu = Classes::of_this_cpu().kernel().map_or(Route::Inline, |_| Route::Batch);
         assert_eq!(route(&[Feature::Rsa], vec![Operation::RsaSign]), Route::Device(Feature::Rsa));
-        assert_eq!(route(&[Feature::Rsa], vec![Operation::RsaDecrypt]), Route::Batch);
-        assert_eq!(route(&[Feature::Deflate], vec![Operation::RsaSign]), Route::Batch);
+        assert_eq!(route(&[Feature::Rsa], vec![Operation::RsaDecrypt]), on_cpu);
+        assert_eq!(route(&[Feature::Deflate], vec![Operation::RsaSign]), on_cpu);
         assert_eq!(Policy::default().route(&rsa), Route::Inline);
     }
 

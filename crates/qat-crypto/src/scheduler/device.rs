@@ -1,11 +1,15 @@
 //! The jobs that are with the device or waiting for it, and their deadlines.
 
+mod admission;
+mod pacing;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use super::Job;
-use crate::dispatch::{Admission, Pacer, Trip};
+use self::admission::{Admission, Trip};
+use self::pacing::Pacer;
+use super::job::Job;
 use crate::qat::{Answer, Feature, Port, Service, Ticket};
 use crate::stats::Counters;
 use crate::{Backend, BackendChoice, Fallback, Settings};
@@ -46,7 +50,7 @@ struct Flight {
 }
 
 impl Offload {
-    pub(crate) fn new(port: Port, settings: &Settings) -> Self {
+    pub(crate) fn new(port: Port, settings: &Settings, now: Instant) -> Self {
         let budget = (settings.backend == BackendChoice::Auto).then_some(settings.latency_budget);
         let queue = |_| Queue {
             jobs: VecDeque::new(),
@@ -60,7 +64,7 @@ impl Offload {
             flights: BTreeMap::new(),
             overdue: VecDeque::new(),
             pacer: Pacer::new(),
-            polled_at: Instant::now(),
+            polled_at: now,
             answers: Vec::new(),
         }
     }
@@ -84,9 +88,14 @@ impl Offload {
     }
 
     /// Collects answers, then submits what there is room for. Whatever fails is passed to `redo`.
-    pub(super) fn exchange(&mut self, counters: &Counters, redo: &mut impl FnMut(Job)) {
+    pub(super) fn exchange(
+        &mut self,
+        clock: &impl Fn() -> Instant,
+        counters: &Counters,
+        redo: &mut impl FnMut(Job),
+    ) {
         // Read before the poll, so that a request is never timed out for a pause of the worker's own.
-        let now = Instant::now();
+        let now = clock();
         self.port.collect(&mut self.answers);
         let mut answers = std::mem::take(&mut self.answers);
         for (ticket, answer) in answers.drain(..) {
@@ -95,7 +104,7 @@ impl Offload {
         self.answers = answers;
         self.polled_at = now;
         self.expire(now, redo);
-        Service::ALL.into_iter().for_each(|service| self.submit(service, now, redo));
+        Service::ALL.into_iter().for_each(|service| self.submit(service, now, clock, redo));
         counters.set_in_flight(self.flights.len());
     }
 
@@ -151,7 +160,13 @@ impl Offload {
         }
     }
 
-    fn submit(&mut self, service: Service, now: Instant, redo: &mut impl FnMut(Job)) {
+    fn submit(
+        &mut self,
+        service: Service,
+        now: Instant,
+        clock: &impl Fn() -> Instant,
+        redo: &mut impl FnMut(Job),
+    ) {
         let queue = &mut self.queues[service as usize];
         while let Some((feature, job)) = queue.jobs.pop_front() {
             if !job.reply.is_wanted() {
@@ -159,8 +174,7 @@ impl Offload {
             }
             match queue.admission.admits(now).and_then(|()| self.port.submit(feature, &job.work)) {
                 Ok(ticket) => {
-                    let flight =
-                        Flight { job, service, sent_at: Instant::now(), depth: queue.admission.sent() };
+                    let flight = Flight { job, service, sent_at: clock(), depth: queue.admission.sent() };
                     self.flights.insert(ticket, flight);
                 }
                 // Room may come before the CPU gets to this job.

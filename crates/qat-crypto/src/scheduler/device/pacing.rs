@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Trip;
+use super::admission::Trip;
 
 /// Sleeping and waking cost up to 20 us in a virtual machine, so polling any faster would be spinning.
 const SHORTEST_GAP: Duration = Duration::from_micros(50);

@@ -1,5 +1,7 @@
 //! The handle that operations are started on.
 
+pub(crate) mod task;
+
 use std::fmt;
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
@@ -7,9 +9,8 @@ use std::thread::{self, ThreadId};
 use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::TrySendError;
 
-use crate::dispatch::{Policy, Route};
-use crate::driver::{Job, Reply};
 use crate::pending::{Pending, State};
+use crate::scheduler::{Job, Policy, Reply, Route};
 use crate::software::{self, curves};
 use crate::stats::Counters;
 use crate::work::{Message, Work};
@@ -207,7 +208,7 @@ impl Dispatcher {
         match self.shared.queue.try_send(Job { work, route, reply }) {
             Ok(()) => State::Deferred(receiver),
             Err(TrySendError::Full(job)) => self.run_inline(job.work, Some(Fallback::QueueFull)),
-            // The driver's runtime has ended.
+            // The scheduler's runtime has ended.
             Err(TrySendError::Closed(job)) => self.run_inline(job.work, None),
         }
     }

@@ -1,0 +1,127 @@
+//! Deferred work that runs on the worker's own core: a queue for each batch class, and one for the rest.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+use std::{iter, mem};
+
+use super::classes::{Class, Classes};
+use super::costs::{BatchCosts, Method};
+use super::job::Job;
+use crate::stats::Counters;
+use crate::{Backend, Fallback, software};
+
+pub(crate) struct Lanes {
+    classes: Classes,
+    /// In the order of the classes.
+    queues: Vec<Queue>,
+    /// Work of no class, which the device gave back.
+    scalar: VecDeque<Job>,
+}
+
+struct Queue {
+    class: &'static dyn Class,
+    jobs: VecDeque<Job>,
+    /// Whether a job has come since the last turn, so that more may follow.
+    is_filling: bool,
+    /// `None` when lanes are to be used whatever they cost.
+    costs: Option<BatchCosts>,
+}
+
+impl Lanes {
+    pub(crate) fn new(classes: Classes, weighs_cost: bool) -> Self {
+        let queues = classes.0.iter().map(|class| Queue {
+            class: &**class,
+            jobs: VecDeque::new(),
+            is_filling: false,
+            costs: weighs_cost.then(|| BatchCosts::new(class.capacity())),
+        });
+        Self { classes, queues: queues.collect(), scalar: VecDeque::new() }
+    }
+
+    pub(super) fn push(&mut self, job: Job) {
+        if let Some(queue) = self.enqueue(job) {
+            queue.is_filling = true;
+        }
+    }
+
+    /// Takes jobs that have waited elsewhere, until they fill a batch.
+    pub(super) fn take_batch(&mut self, mut next: impl FnMut() -> Option<Job>) {
+        while next().and_then(|job| self.enqueue(job)).is_some_and(|queue| !queue.is_full()) {}
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.scalar.len() + self.queues.iter().map(|queue| queue.jobs.len()).sum::<usize>()
+    }
+
+    /// The fewest jobs that can fill a batch.
+    pub(super) fn narrowest(&self) -> usize {
+        self.queues.iter().map(|queue| queue.class.capacity()).min().unwrap_or(1)
+    }
+
+    /// A part-filled batch never waits for a timer, only for as long as each turn adds to it. So a class that
+    /// never stops coming holds back no other.
+    pub(super) fn run_due(&mut self, clock: &impl Fn() -> Instant, counters: &Counters) {
+        for queue in self.queues.iter_mut().filter(|queue| !queue.jobs.is_empty()) {
+            if !mem::take(&mut queue.is_filling) || queue.is_full() {
+                queue.run_batch(clock, counters);
+            }
+        }
+        if let Some(job) = wanted(&mut self.scalar).next() {
+            run_scalar(job, counters);
+        }
+    }
+
+    /// Gives the job's queue, unless it is of no class.
+    fn enqueue(&mut self, job: Job) -> Option<&mut Queue> {
+        let Some(index) = self.classes.index_of(&job.work) else {
+            self.scalar.push_back(job);
+            return None;
+        };
+        self.queues[index].jobs.push_back(job);
+        Some(&mut self.queues[index])
+    }
+}
+
+impl Queue {
+    fn is_full(&self) -> bool {
+        self.jobs.len() >= self.class.capacity()
+    }
+
+    fn run_batch(&mut self, clock: &impl Fn() -> Instant, counters: &Counters) {
+        let batch: Vec<_> = wanted(&mut self.jobs).take(self.class.capacity()).collect();
+        let fill = batch.len();
+        if fill == 0 {
+            return;
+        }
+        let Some(costs) = &mut self.costs else { return run_lanes(self.class, batch, counters) };
+        let (method, start) = (costs.choose(fill), clock());
+        match method {
+            Method::Lanes => run_lanes(self.class, batch, counters),
+            Method::Scalar => batch.into_iter().for_each(|job| run_scalar(job, counters)),
+        }
+        costs.record(method, fill, clock() - start);
+    }
+}
+
+/// Takes jobs off the front, and drops those whose caller has gone.
+fn wanted(jobs: &mut VecDeque<Job>) -> impl Iterator<Item = Job> {
+    iter::from_fn(|| jobs.pop_front()).filter(|job| job.reply.is_wanted())
+}
+
+fn run_lanes(class: &dyn Class, mut batch: Vec<Job>, counters: &Counters) {
+    counters.batch(batch.len());
+    let mut outcomes = class.run(&mut Vec::from_iter(batch.iter_mut().map(|job| &mut job.work))).into_iter();
+    for mut job in batch {
+        match outcomes.next().flatten() {
+            Some(outcome) => job.reply.send(Backend::Multibuffer, outcome, counters),
+            None => {
+                job.reply.fallback = Some(Fallback::WrongResult);
+                run_scalar(job, counters);
+            }
+        }
+    }
+}
+
+fn run_scalar(job: Job, counters: &Counters) {
+    job.reply.send(Backend::Software, software::run(job.work), counters);
+}
