@@ -144,6 +144,15 @@ impl Ephemeral {
         Self { group, pair: Arc::new(pair) }
     }
 
+    /// [`from_pair`](Self::from_pair) for one group, as a plain function.
+    pub(crate) fn maker(group: Group) -> fn(Secret) -> Self {
+        match group {
+            Group::X25519 => |pair| Self::from_pair(Group::X25519, pair),
+            Group::P256 => |pair| Self::from_pair(Group::P256, pair),
+            Group::P384 => |pair| Self::from_pair(Group::P384, pair),
+        }
+    }
+
     /// The key's curve.
     pub fn group(&self) -> Group {
         self.group

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::work::Tally;
 use crate::{Backend, DeviceState, Fallback, Operation};
 
 const BACKENDS: usize = Backend::ALL.len();
@@ -68,8 +69,10 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    pub(crate) fn operation(&self, backend: Backend, operation: Operation) {
-        self.operations[backend as usize][operation as usize].fetch_add(1, Relaxed);
+    pub(crate) fn operations(&self, backend: Backend, tally: Tally) {
+        for operation in tally.into_iter().flatten() {
+            self.operations[backend as usize][operation as usize].fetch_add(1, Relaxed);
+        }
     }
 
     pub(crate) fn fallback(&self, reason: Fallback) {
@@ -150,7 +153,7 @@ mod tests {
         total.latency(Duration::from_micros(25));
         worker.latency(Duration::from_micros(26));
         worker.latency(Duration::from_secs(1));
-        worker.operation(Backend::Qat, Operation::Deflate);
+        worker.operations(Backend::Qat, [Some(Operation::Deflate), None]);
         total.absorb(&worker);
 
         let stats = total.snapshot(DeviceState::Up);

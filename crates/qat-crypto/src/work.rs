@@ -28,6 +28,13 @@ pub(crate) enum Work {
         ours: Ephemeral,
         peer: Vec<u8>,
     },
+    /// [`Keygen`](Self::Keygen) and [`Derive`](Self::Derive) in one, on the CPU alone. Yields the public key followed
+    /// by the shared secret.
+    Exchange {
+        group: Group,
+        scalar: Secret,
+        peer: Vec<u8>,
+    },
     Seal(Message),
     Open(Message),
     CbcHmac {
@@ -60,6 +67,8 @@ pub(crate) enum Work {
     },
 }
 
+pub(crate) type Tally = [Option<Operation>; 2];
+
 pub(crate) const CBC_BLOCK: usize = 16;
 
 #[derive(Clone)]
@@ -77,7 +86,7 @@ impl Work {
             Self::Rsa { operation, .. } => *operation,
             Self::Ecdsa { .. } => Operation::EcdsaSign,
             Self::Keygen { .. } => Operation::EcdhKeygen,
-            Self::Derive { .. } => Operation::EcdhDerive,
+            Self::Derive { .. } | Self::Exchange { .. } => Operation::EcdhDerive,
             Self::Seal(_) => Operation::AeadSeal,
             Self::Open(_) => Operation::AeadOpen,
             Self::CbcHmac { .. } => Operation::CbcHmacSeal,
@@ -85,6 +94,11 @@ impl Work {
             Self::HkdfExtract { .. } | Self::HkdfExpand { .. } => Operation::Hkdf,
             Self::Deflate { .. } => Operation::Deflate,
         }
+    }
+
+    /// What the work counts as, once it is done.
+    pub(crate) fn tally(&self) -> Tally {
+        [Some(self.operation()), matches!(self, Self::Exchange { .. }).then_some(Operation::EcdhKeygen)]
     }
 
     /// The payload's length, for the operations whose cost grows with it.

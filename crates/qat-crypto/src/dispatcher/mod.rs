@@ -1,5 +1,6 @@
 //! The handle that operations are started on.
 
+mod exchange;
 pub(crate) mod task;
 
 use std::fmt;
@@ -101,12 +102,10 @@ impl Dispatcher {
 
     /// Makes a key pair for [`agree`](Self::agree).
     pub fn generate_ephemeral(&self, group: Group) -> Pending<Ephemeral> {
-        let convert: fn(Secret) -> Ephemeral = match group {
-            Group::X25519 => |pair| Ephemeral::from_pair(Group::X25519, pair),
-            Group::P256 => |pair| Ephemeral::from_pair(Group::P256, pair),
-            Group::P384 => |pair| Ephemeral::from_pair(Group::P384, pair),
-        };
-        self.start(curves::random_scalar(group).map(|scalar| Work::Keygen { group, scalar }), convert)
+        self.start(
+            curves::random_scalar(group).map(|scalar| Work::Keygen { group, scalar }),
+            Ephemeral::maker(group),
+        )
     }
 
     /// Derives the shared secret. A peer's key that is compressed, off the curve or of small order gives
@@ -204,7 +203,7 @@ impl Dispatcher {
         if !self.may_defer {
             return self.run_inline(work, Some(Fallback::NoJob));
         }
-        let (reply, receiver) = Reply::new(work.operation());
+        let (reply, receiver) = Reply::new(&work);
         match self.shared.queue.try_send(Job { work, route, reply }) {
             Ok(()) => State::Deferred(receiver),
             Err(TrySendError::Full(job)) => self.run_inline(job.work, Some(Fallback::QueueFull)),
@@ -214,10 +213,10 @@ impl Dispatcher {
     }
 
     fn run_inline(&self, work: Work, fallback: Option<Fallback>) -> State {
-        let operation = work.operation();
+        let tally = work.tally();
         let outcome = software::run(work);
         if outcome.is_ok() {
-            self.shared.counters.operation(Backend::Software, operation);
+            self.shared.counters.operations(Backend::Software, tally);
             fallback.into_iter().for_each(|reason| self.shared.counters.fallback(reason));
         }
         State::Done(Some(outcome))

@@ -285,8 +285,9 @@ fn respond(group: &TlsGroup, client: &[u8]) -> Option<(Vec<u8>, Zeroizing<Vec<u8
         share.extend_from_slice(ciphertext.as_ref());
         secret.extend_from_slice(kem_secret.as_ref());
     }
-    let ours = jobs::perform(|to| to.generate_ephemeral(group.curve))?;
-    share.extend_from_slice(ours.public_key());
-    secret.extend_from_slice(&jobs::perform(|to| to.agree(&ours, point))?);
+    let exchanged = jobs::perform(|to| to.exchange(group.curve, point))?;
+    let (ours, shared) = exchanged.split_at(point.len());
+    share.extend_from_slice(ours);
+    secret.extend_from_slice(shared);
     Some((share, secret))
 }

@@ -57,6 +57,7 @@ impl Feature {
             Work::Ecdsa { .. } => Some(Self::Ecdsa),
             Work::Keygen { group, .. } => Some(curve(*group)),
             Work::Derive { ours, .. } => Some(curve(ours.group())),
+            Work::Exchange { .. } => None,
             Work::Seal(message) | Work::Open(message) => {
                 let is_chacha = message.key.algorithm() == Aead::ChaCha20Poly1305;
                 let cipher = if is_chacha { Self::ChaChaPoly } else { Self::AesGcm };

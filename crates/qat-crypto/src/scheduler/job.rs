@@ -5,8 +5,8 @@ use futures_channel::oneshot;
 use crate::pending::Outcome;
 use crate::qat::{self, Feature};
 use crate::stats::Counters;
-use crate::work::Work;
-use crate::{Backend, Fallback, Operation};
+use crate::work::{Tally, Work};
+use crate::{Backend, Fallback};
 
 pub(crate) struct Job {
     pub(crate) work: Work,
@@ -27,15 +27,15 @@ pub(crate) enum Route {
 
 pub(crate) struct Reply {
     sender: oneshot::Sender<Outcome>,
-    operation: Operation,
+    tally: Tally,
     /// Why the work left the backend that it was meant for.
     pub(super) fallback: Option<Fallback>,
 }
 
 impl Reply {
-    pub(crate) fn new(operation: Operation) -> (Self, oneshot::Receiver<Outcome>) {
+    pub(crate) fn new(work: &Work) -> (Self, oneshot::Receiver<Outcome>) {
         let (sender, receiver) = oneshot::channel();
-        (Self { sender, operation, fallback: None }, receiver)
+        (Self { sender, tally: work.tally(), fallback: None }, receiver)
     }
 
     pub(super) fn is_wanted(&self) -> bool {
@@ -45,7 +45,7 @@ impl Reply {
     /// Work that fails on the CPU too was a peer's bad input, which is no mark against the device.
     pub(super) fn send(self, backend: Backend, outcome: Outcome, counters: &Counters) {
         if outcome.is_ok() {
-            counters.operation(backend, self.operation);
+            counters.operations(backend, self.tally);
             if let Some(reason) = self.fallback {
                 counters.fallback(reason);
                 if !matches!(reason, Fallback::Saturated | Fallback::Unsupported) {

@@ -73,6 +73,12 @@ pub(crate) fn derive(group: Group, scalar: &[u8], peer: &[u8]) -> Result<Secret,
     if is_nonzero { Ok(shared) } else { Err(Error::InvalidPeerKey) }
 }
 
+/// The scalar's public key followed by the shared secret.
+pub(crate) fn exchange(group: Group, scalar: &[u8], peer: &[u8]) -> Result<Secret, Error> {
+    let shared = derive(group, scalar, peer)?;
+    Ok([&key_pair(group, scalar)?[scalar.len()..], &shared].concat().into())
+}
+
 /// Whether `point` is on the curve. Any 32 bytes are an X25519 key.
 pub(crate) fn is_on_curve(group: Group, point: &[u8]) -> bool {
     Curve::of(group).is_none_or(|curve| curve.decode(point).is_ok())

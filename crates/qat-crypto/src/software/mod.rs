@@ -19,6 +19,7 @@ pub(crate) fn run(work: Work) -> Result<Secret, Error> {
         Work::Ecdsa { key, digest } => ecdsa::sign(&key, &digest).map(Secret::new),
         Work::Keygen { group, scalar } => curves::key_pair(group, &scalar),
         Work::Derive { ours, peer } => curves::derive(ours.group(), ours.scalar(), &peer),
+        Work::Exchange { group, scalar, peer } => curves::exchange(group, &scalar, &peer),
         Work::Seal(Message { key, nonce, aad, mut data }) => {
             let tag = key.seal_in_place(nonce, &aad, &mut data)?;
             data.reserve_exact(tag.len());

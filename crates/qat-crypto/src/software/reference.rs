@@ -25,7 +25,7 @@ impl Variant {
         let details = match work {
             Work::Rsa { key, .. } => [key.bits(), 0],
             Work::Ecdsa { key, .. } => [key.group() as usize, 0],
-            Work::Keygen { group, .. } => [*group as usize, 0],
+            Work::Keygen { group, .. } | Work::Exchange { group, .. } => [*group as usize, 0],
             Work::Derive { ours, .. } => [ours.group() as usize, 0],
             Work::Seal(message) | Work::Open(message) => [message.key.algorithm() as usize, 0],
             Work::CbcHmac { key, .. } => [key.0.hash as usize, key.0.cipher_key.len()],

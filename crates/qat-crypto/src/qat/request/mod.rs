@@ -52,6 +52,7 @@ pub(super) unsafe fn send(ring: &Ring, pool: &Pool, work: &Work, tag: Tag) -> Re
         Work::Ecdsa { key, digest } => elliptic::sign(&draft, key, digest),
         Work::Keygen { group, scalar } => elliptic::multiply(&draft, *group, scalar, None),
         Work::Derive { ours, peer } => elliptic::multiply(&draft, ours.group(), ours.scalar(), Some(peer)),
+        Work::Exchange { .. } => Some(Err(Fallback::Unsupported)),
         Work::Seal(message) => cipher::aead(&draft, message, cipher::Direction::Seal),
         Work::Open(message) => cipher::aead(&draft, message, cipher::Direction::Open),
         Work::CbcHmac { key, iv, header, text } => cipher::cbc_hmac(&draft, key, iv, header, text),
@@ -148,6 +149,7 @@ impl Request {
                 elliptic::product(*group, first, second).map(|public| [&scalar[..], &public].concat().into())
             }
             Work::Derive { ours, .. } => elliptic::shared_secret(ours.group(), first, second),
+            Work::Exchange { .. } => None,
             Work::Seal(message) => Some(into(&mut message.data, first)),
             Work::Open(message) => {
                 Some(into(&mut message.data, &first[..first.len() - crate::Aead::TAG_LEN]))
