@@ -3,11 +3,9 @@
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::sync::{Arc, Barrier};
 
 use test_support::{
-    Authority, KeyType, PATIENCE, Request, ReservedPort, Scratch, Terminator, Upstream, eventually,
-    http_response, run,
+    Authority, KeyType, PATIENCE, Request, ReservedPort, Scratch, Terminator, Upstream, eventually, run,
 };
 
 use crate::capped::{self, Capped};
@@ -21,9 +19,12 @@ const LITTLE_KIB: u64 = 8 * 1024;
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const SETTINGS: u8 = 4;
+const GOAWAY: u8 = 7;
 const WINDOW_UPDATE: u8 = 8;
 const CONTINUATION: u8 = 9;
 const END_HEADERS: u8 = 4;
+const FLOW_CONTROL_ERROR: u8 = 3;
+const ENHANCE_YOUR_CALM: u8 = 11;
 /// `POST https://localhost/`, in HPACK.
 const POST: &[u8] = b"\x83\x87\x84\x01\x09localhost";
 
@@ -115,7 +116,11 @@ fn http2_headers_that_never_end_are_cut_off() {
     let site = Capped::serve(ReservedPort::new(), &HTTP);
     let head = http2_opening(frame(HEADERS, 0, 1, POST));
     for fields in [&[][..], &b"\x00\x01a\x01b".repeat(1000)] {
-        assert_goes_away(&site, &[head.clone(), frame(CONTINUATION, 0, 1, fields).repeat(500)].concat());
+        assert_goes_away(
+            &site,
+            ENHANCE_YOUR_CALM,
+            &[head.clone(), frame(CONTINUATION, 0, 1, fields).repeat(500)].concat(),
+        );
     }
 }
 
@@ -123,11 +128,18 @@ fn http2_headers_that_never_end_are_cut_off() {
 fn an_http2_client_that_keeps_breaking_streams_is_sent_away() {
     let upstream = Upstream::with(hold);
     let site = Capped::serve(&upstream, &HTTP);
-    // A window update of zero is an error of its stream alone.
+    // A window that overflows is an error of its stream alone.
     let broken = |number: u32| {
-        [frame(HEADERS, END_HEADERS, 2 * number + 1, POST), frame(WINDOW_UPDATE, 0, 2 * number + 1, &[0; 4])]
+        [
+            frame(HEADERS, END_HEADERS, 2 * number + 1, POST),
+            frame(WINDOW_UPDATE, 0, 2 * number + 1, &i32::MAX.to_be_bytes()),
+        ]
     };
-    assert_goes_away(&site, &http2_opening((0..2000).flat_map(broken).flatten().collect()));
+    assert_goes_away(
+        &site,
+        ENHANCE_YOUR_CALM,
+        &http2_opening((0..2000).flat_map(broken).flatten().collect()),
+    );
 }
 
 #[test]
@@ -137,7 +149,7 @@ fn an_http2_upload_that_ignores_flow_control_is_not_kept() {
     let streams = || (1..16).step_by(2);
     let head = http2_opening(streams().flat_map(|id| frame(HEADERS, END_HEADERS, id, POST)).collect());
     let filler: Vec<_> = streams().flat_map(|id| frame(DATA, 0, id, &[0; 16_384])).collect();
-    assert_goes_away(&site, &[head, filler.repeat(512)].concat());
+    assert_goes_away(&site, FLOW_CONTROL_ERROR, &[head, filler.repeat(512)].concat());
 }
 
 #[test]
@@ -156,27 +168,6 @@ fn a_response_with_too_many_or_too_large_headers_is_502() {
     let long = |kib: usize| format!("a: {}\r\n", "b".repeat(kib * 1024));
     assert_eq!([255, 256].map(|count| respond("a: b\r\n".repeat(count))), ["200", "502"]);
     assert_eq!([63, 64, 4096].map(|kib| respond(long(kib))), ["200", "502", "502"]);
-}
-
-#[test]
-fn a_pool_keeps_1024_idle_connections_at_most() {
-    const CLIENTS: usize = 1050;
-    capped::raise_descriptor_limit();
-    let all_in = Arc::new(Barrier::new(CLIENTS));
-    let upstream = Upstream::http_with(move |_| {
-        all_in.wait();
-        http_response(200, &[], b"")
-    });
-    let site = Capped::serve(&upstream, &HTTP);
-    let client = site.client();
-    let ask = |_| {
-        let mut connection = client.connect(site.terminator.address()).unwrap();
-        connection.send(GET).map(|()| connection).unwrap()
-    };
-    for mut connection in (0..CLIENTS).map(ask).collect::<Vec<_>>() {
-        assert!(connection.read_line().unwrap().contains("200"));
-    }
-    site.terminator.wait_for_metric("upstream_active", &[], 1024.0);
 }
 
 #[test]
@@ -234,13 +225,20 @@ fn assert_cut_off(site: &Capped, socket: &mut TcpStream, head: &[u8], filler: &[
     assert!(site.peak_growth_kib() < LITTLE_KIB);
 }
 
-/// These HTTP/2 frames must end their connection.
+/// These HTTP/2 frames must end their connection, with a GOAWAY that says why.
 #[track_caller]
-fn assert_goes_away(site: &Capped, frames: &[u8]) {
+fn assert_goes_away(site: &Capped, error_code: u8, frames: &[u8]) {
     let mut connection = site.connect(&["h2"]);
     let _may_be_closed = connection.send(frames);
-    let end = connection.read_to_end(&mut Vec::new());
+    let mut answer = Vec::new();
+    let end = connection.read_to_end(&mut answer);
     assert!(!end.is_err_and(|error| error.kind() == ErrorKind::WouldBlock), "the connection stays open");
+    let (mut rest, mut code) = (&answer[..], None);
+    while let Some((&[high, middle, low, kind, ..], after)) = rest.split_first_chunk::<9>() {
+        let (payload, next) = after.split_at(u32::from_be_bytes([0, high, middle, low]) as usize);
+        (rest, code) = (next, if kind == GOAWAY { Some(payload[7]) } else { code });
+    }
+    assert_eq!(code, Some(error_code), "the last GOAWAY");
     let growth = site.peak_growth_kib();
     assert!(growth < 2 * LITTLE_KIB, "{growth} KiB");
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use test_support::{PATIENCE, Request, Upstream, eventually, http_response, run};
+use test_support::{PATIENCE, Process, Request, Upstream, eventually, http_response, run};
 
 use crate::frames::{self, DATA, END_HEADERS, END_STREAM, HEADERS, Http2, OK, RST_STREAM};
 use crate::rig::{Gate, PLAIN, Recorder, Rig, VERSIONS, after_head, assert_cut_short, hear_out};
@@ -95,15 +95,20 @@ fn a_response_cut_short_is_an_error_in_every_version() {
 
 #[test]
 fn an_upstreams_reset_without_error_is_not_a_clean_end() {
-    let upstream = frames::server(|server| {
-        let stream = server.until(HEADERS)?.stream;
-        server.send(HEADERS, END_HEADERS, stream, OK)?;
-        server.send(DATA, 0, stream, b"first")?;
-        server.send(RST_STREAM, 0, stream, &[0; 4])
-    });
     for version in VERSIONS {
-        run(&mut Rig::route(&upstream, "upstream_protocol = 'http2'").curl("/", &[version, "--fail"]))
-            .failure();
+        let (has_begun, awaits_beginning) = Gate::pair();
+        let upstream = frames::server(move |server| {
+            let stream = server.until(HEADERS)?.stream;
+            server.send(HEADERS, END_HEADERS, stream, OK)?;
+            server.send(DATA, 0, stream, b"first\n")?;
+            awaits_beginning.wait();
+            server.send(RST_STREAM, 0, stream, &[0; 4])
+        });
+        let rig = Rig::route(&upstream, "upstream_protocol = 'http2'");
+        let mut curl = Process::spawn(&mut rig.curl("/", &[version, "--no-buffer"]));
+        curl.wait_for_stdout("first");
+        has_begun.open();
+        assert!(matches!(curl.wait().code(), Some(18 | 56 | 92)), "{}", curl.log());
     }
 }
 

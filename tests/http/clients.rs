@@ -1,5 +1,6 @@
 //! Real clients and servers, and the HTTP/2 conformance suite.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use test_support::{Authority, KeyType, Terminator, Upstream, curl, http_response, payload, run, tool};
@@ -113,15 +114,25 @@ fn chromium_loads_a_page_over_http2_with_the_post_quantum_group() {
 }
 
 #[test]
-fn h2spec_passes_but_for_the_documented_cases() {
+fn h2spec_passes_every_case() {
     let upstream = Upstream::http("a body of more than a few bytes");
     let rig = Rig::to(&upstream, "");
     let port = rig.terminator.address().port().to_string();
     let arguments = ["--host", "127.0.0.1", "--port", &port, "--tls", "--insecure", "--timeout", "10"];
-    let report = run(Command::new(tool("h2spec")).args(arguments)).stdout;
-    let failures = report.split_once("Failures:").map_or("", |(_, failures)| failures);
-    let summary = report.lines().last().unwrap();
-    let counts: Vec<u32> = summary.split(' ').filter_map(|word| word.parse().ok()).collect();
-    println!("{failures}{summary}");
-    assert!(matches!(counts[..], [(145..), (143..), _, 0..=2]), "{failures}{summary}");
+    // Some cases race a bad frame against the response, so a case fails only if it does so in every run.
+    let mut never_passed: Option<BTreeSet<String>> = None;
+    for _ in 0..5 {
+        let report = run(Command::new(tool("h2spec")).args(arguments)).stdout;
+        let summary = report.lines().last().unwrap();
+        let counts: Vec<usize> = summary.split(' ').filter_map(|word| word.parse().ok()).collect();
+        let failures = report.split_once("Failures:").map_or("", |(_, failures)| failures);
+        let cases: Vec<_> = failures.lines().filter(|line| line.contains('×')).map(str::to_owned).collect();
+        assert!(matches!(counts[..], [145, _, 0, failed] if failed == cases.len()), "{failures}{summary}");
+        let left = never_passed.get_or_insert_with(|| cases.iter().cloned().collect());
+        left.retain(|case| cases.contains(case));
+        if left.is_empty() {
+            return;
+        }
+    }
+    panic!("{never_passed:#?}");
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use test_support::{Upstream, eventually, http_response};
 
-use crate::frames::{END_HEADERS, END_STREAM, GOAWAY, HEADERS, Http2, RST_STREAM};
+use crate::frames::{END_HEADERS, END_STREAM, GOAWAY, HEADERS, Http2, OK, RST_STREAM};
 use crate::rig::{Gate, Recorder, Rig, VERSIONS, after_head, hear_out};
 
 pub(crate) fn silent() -> Upstream {
@@ -133,6 +133,7 @@ fn a_client_that_takes_none_of_a_response_is_dropped() {
     http1.send("GET / HTTP/1.1\nHost: a\n\n");
     // It reads, but never opens its window.
     http2.request(1, "GET", END_HEADERS | END_STREAM).unwrap();
+    assert!(http2.until(HEADERS).unwrap().payload.starts_with(OK));
     assert!(http2.ends());
     rig.terminator.wait_for_metric("http_requests_total", &[], 2.0);
     rig.terminator.wait_for_metric("open_connections", &[], 0.0);
@@ -150,7 +151,8 @@ fn a_paused_stream_does_not_end_the_others() {
     let mut client = Http2::connect(&rig);
     client.request(1, "DELETE", END_HEADERS | END_STREAM).unwrap();
     client.request(3, "GET", END_HEADERS | END_STREAM).unwrap();
-    while client.until(HEADERS).unwrap().stream != 1 {}
+    let answers = [(); 2].map(|()| client.until(HEADERS).unwrap());
+    assert!(answers.iter().any(|answer| answer.stream == 1 && answer.payload.starts_with(OK)), "{answers:?}");
 }
 
 #[test]

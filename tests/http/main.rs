@@ -12,5 +12,6 @@ mod limits;
 mod observing;
 mod rig;
 mod routing;
+mod shortage;
 mod upgrades;
 mod upstreams;

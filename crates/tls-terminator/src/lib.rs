@@ -34,6 +34,7 @@ mod log;
 mod metrics;
 mod names;
 mod proxy_protocol;
+mod shortage;
 mod socket;
 mod turn;
 

@@ -45,7 +45,9 @@ pub(crate) async fn serve(listening: Listening, status: Arc<Status>, engine: Eng
     let mut oldest_first = VecDeque::<JoinHandle<_>>::new();
     loop {
         let Ok(socket) = listening.accept().await.and_then(|incoming| incoming.register()) else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            if !crate::shortage::make_room().await {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
             continue;
         };
         let shared = Arc::clone(&shared);

@@ -12,6 +12,7 @@ use super::connection::{self, Accepted};
 use super::{Front, Worker};
 use crate::log::Throttle;
 use crate::metrics::METRICS;
+use crate::shortage;
 
 /// New connections that a worker takes on between two looks at its established ones.
 const BURST: usize = 32;
@@ -112,7 +113,9 @@ impl Dealer {
 
 async fn wait_out(error: &io::Error) {
     static THROTTLE: Throttle = Throttle::new(1);
-    if error.kind() == io::ErrorKind::ConnectionAborted {
+    if error.kind() == io::ErrorKind::ConnectionAborted
+        || shortage::is_ours(error) && shortage::make_room().await
+    {
         return;
     }
     METRICS.accept_errors.inc();

@@ -9,6 +9,7 @@ use bytes::{Bytes, BytesMut};
 use super::relay::{Outcome, Summary, relay};
 use super::{Client, Downstream};
 use crate::log;
+use crate::shortage;
 use crate::socket::Socket;
 use crate::upstream::{Lease, Upstream};
 
@@ -24,6 +25,7 @@ pub(crate) async fn serve(downstream: &mut Downstream, client: &Client, route: R
     let started = Instant::now();
     let Route { upstream, idle_timeout, access_log } = route;
     let connected = Box::pin(connect(upstream, client)).await;
+    let is_short = connected.as_ref().is_err_and(shortage::is_ours);
     let (summary, lease) = match connected {
         Ok((socket, lease, preface)) => {
             let mut pair = Pair { downstream: &mut *downstream, socket, closed: false };
@@ -37,7 +39,7 @@ pub(crate) async fn serve(downstream: &mut Downstream, client: &Client, route: R
         Err(_) => (Summary { outcome: Outcome::UpstreamFailed, received: 0, sent: 0 }, None),
     };
     if let Some((listener, server_name)) = access_log {
-        log_access(&listener, server_name.as_deref(), client, lease.as_ref(), &summary, started);
+        log_access(&listener, server_name.as_deref(), client, lease.as_ref(), is_short, &summary, started);
     }
     drop(lease);
     if summary.outcome != Outcome::Closed {
@@ -71,6 +73,7 @@ fn log_access(
     sni: Option<&str>,
     client: &Client,
     lease: Option<&Lease>,
+    is_short: bool,
     summary: &Summary,
     started: Instant,
 ) {
@@ -80,6 +83,7 @@ fn log_access(
         Outcome::Closed => "closed",
         Outcome::Idle => "idle_timeout",
         Outcome::ClientFailed => "client_error",
+        Outcome::UpstreamFailed if is_short => "out_of_resources",
         Outcome::UpstreamFailed if lease.is_none() => "upstream_unreachable",
         Outcome::UpstreamFailed => "upstream_reset",
     };

@@ -8,10 +8,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
+use socket2::{Domain, Type};
 use tokio::net::{TcpStream, UnixStream};
 
 use super::resolve::Resolver;
 use crate::address::Address;
+use crate::shortage;
 use crate::socket::Socket;
 
 type Known = HashMap<(String, Address), Weak<Endpoint>>;
@@ -102,15 +104,15 @@ impl Endpoint {
     }
 
     pub(super) async fn connect(&self, timeout: Duration) -> io::Result<Socket> {
-        within(timeout, async {
+        let attempt = || async {
             match &self.address {
                 Address::Ip(address) => connect_tcp(*address).await,
                 Address::Port(port) => connect_tcp((Ipv4Addr::LOCALHOST, *port).into()).await,
                 Address::Unix(path) => Box::pin(connect_unix(path)).await,
                 Address::Host { name, port } => Box::pin(self.connect_host(name, *port, timeout)).await,
             }
-        })
-        .await
+        };
+        shortage::with_room(|| within(timeout, attempt())).await
     }
 
     async fn connect_host(&self, name: &str, port: u16, timeout: Duration) -> io::Result<Socket> {
@@ -120,6 +122,9 @@ impl Endpoint {
         let mut failure = io::ErrorKind::NotFound.into();
         for address in addresses {
             let connected = within(share, connect_tcp(address)).await;
+            if connected.as_ref().is_err_and(shortage::is_ours) {
+                return connected;
+            }
             self.resolver.note(address, connected.is_ok());
             match connected {
                 Ok(socket) => return Ok(socket),
@@ -131,9 +136,20 @@ impl Endpoint {
 }
 
 async fn connect_tcp(address: SocketAddr) -> io::Result<Socket> {
-    let stream = TcpStream::connect(address).await?;
+    let stream = TcpStream::connect(address).await.map_err(|error| explain(error, address))?;
     stream.set_nodelay(true)?;
     Ok(Socket::Tcp(stream))
+}
+
+/// `EADDRNOTAVAIL` means that we are out of ports, or that we have no address of that family. A UDP socket, which
+/// sends nothing, fails only in the second case.
+fn explain(error: io::Error, address: SocketAddr) -> io::Error {
+    let has_source =
+        || socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?.connect(&address.into());
+    if error.kind() == io::ErrorKind::AddrNotAvailable && has_source().is_ok() {
+        return io::Error::from_raw_os_error(libc::EADDRINUSE);
+    }
+    error
 }
 
 /// A Unix socket whose backlog is full refuses at once, where TCP would wait.

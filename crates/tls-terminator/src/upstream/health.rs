@@ -12,7 +12,7 @@ use tokio::task::JoinHandle;
 use super::endpoint::within;
 use super::{Endpoint, Upstream};
 use crate::address::Address;
-use crate::proxy_protocol;
+use crate::{proxy_protocol, shortage};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct HealthCheck {
@@ -83,6 +83,10 @@ impl Probe {
         let mut contrary_results = 0;
         loop {
             let result = within(self.check.timeout, self.run(&endpoint)).await;
+            if result.as_ref().is_err_and(shortage::is_ours) {
+                tokio::time::sleep(self.check.interval).await;
+                continue;
+            }
             let passing = endpoint.passes_checks();
             contrary_results = if result.is_ok() == passing { 0 } else { contrary_results + 1 };
             if result.is_ok() {

@@ -14,6 +14,7 @@ pub(crate) use self::health::{HealthCheck, Monitor};
 use crate::address::Address;
 use crate::log::Throttle;
 use crate::proxy_protocol;
+use crate::shortage;
 use crate::socket::Socket;
 
 /// Bounds a client's wait, and the work that it causes, when a large group is down.
@@ -104,10 +105,13 @@ impl Upstream {
         let result = endpoint.connect(self.spec.connect_timeout).await;
         match &result {
             Ok(_) => endpoint.note_success(),
-            Err(error) => {
-                if !is_our_shortage(error) {
-                    endpoint.note_failure(self.spec.max_fails, self.spec.fail_timeout);
+            Err(error) if shortage::is_ours(error) => {
+                if let Some(suppressed) = THROTTLE.admit() {
+                    tracing::warn!(%error, suppressed, "this process is out of descriptors, ports or memory");
                 }
+            }
+            Err(error) => {
+                endpoint.note_failure(self.spec.max_fails, self.spec.fail_timeout);
                 if let Some(suppressed) = THROTTLE.admit() {
                     let (upstream, address) = (&self.spec.name, &endpoint.address);
                     tracing::warn!(upstream, %address, %error, suppressed, "cannot connect to the upstream");
@@ -142,11 +146,6 @@ impl Upstream {
             count => self.turn.fetch_add(1, Ordering::Relaxed) % count,
         }
     }
-}
-
-/// Running out of descriptors or memory says nothing about the upstream.
-fn is_our_shortage(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS))
 }
 
 #[cfg(test)]

@@ -2,8 +2,11 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::unix::net::UnixDatagram;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use crate::shortage;
 
 /// The system's resolver does not tell us the record's own lifetime.
 const LIFETIME: Duration = Duration::from_secs(5);
@@ -27,6 +30,8 @@ struct Cache {
     failed: Vec<SocketAddr>,
     looked_up: Option<Instant>,
     error: String,
+    /// The error number, if the last look-up failed for a shortage of our own.
+    shortage: Option<i32>,
     turn: usize,
 }
 
@@ -53,9 +58,10 @@ impl Resolver {
         cache.turn = (cache.turn + 1) % cache.working.len().max(1);
         let (later, sooner) = cache.working.split_at(cache.turn);
         match [sooner, later, &cache.failed].concat() {
-            none if none.is_empty() => {
-                Err(io::Error::other(format!("cannot resolve {name}: {}", cache.error)))
-            }
+            none if none.is_empty() => Err(cache.shortage.map_or_else(
+                || io::Error::other(format!("cannot resolve {name}: {}", cache.error)),
+                io::Error::from_raw_os_error,
+            )),
             addresses => Ok(addresses),
         }
     }
@@ -70,12 +76,14 @@ impl Resolver {
 
 impl Shared {
     async fn look_up(self: Arc<Self>, name: String, port: u16, _turn: tokio::sync::OwnedMutexGuard<()>) {
-        let found = tokio::net::lookup_host((name, port)).await;
+        let found = shortage::with_room(|| ask_the_system(&name, port)).await;
         let mut cache = self.cache();
+        cache.shortage =
+            found.as_ref().err().filter(|error| shortage::is_ours(error)).and_then(io::Error::raw_os_error);
         cache.looked_up = Some(Instant::now());
         match found {
             Ok(addresses) => {
-                cache.working = addresses.collect();
+                cache.working = addresses;
                 cache.failed.clear();
             }
             // The old addresses stay: an outage of DNS is not one of the upstream.
@@ -86,6 +94,12 @@ impl Shared {
     fn cache(&self) -> MutexGuard<'_, Cache> {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+async fn ask_the_system(name: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    // Without a descriptor, libc may say only that the name is unknown.
+    let blame = |error| UnixDatagram::unbound().err().filter(shortage::is_ours).unwrap_or(error);
+    tokio::net::lookup_host((name, port)).await.map(Iterator::collect).map_err(blame)
 }
 
 impl Cache {

@@ -73,9 +73,9 @@ pub(crate) async fn serve(
         client_policy: client.tls.as_ref().and_then(|tls| tls.client_policy).into(),
         client,
         listener,
+        own_pool: worker.pool.sibling(),
         worker,
         activity: Activity::new(limits),
-        own_pool: Pool::default(),
         tunnel: Cell::default(),
         may_be_sending: Cell::default(),
     });

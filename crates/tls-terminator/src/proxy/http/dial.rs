@@ -23,6 +23,7 @@ use crate::log::Throttle;
 use crate::proxy::Client;
 use crate::proxy::duplex::Duplex;
 use crate::route::{Backend, Protocol};
+use crate::shortage;
 use crate::socket::Socket;
 use crate::upstream::{Balance, Endpoint, Lease};
 
@@ -151,6 +152,8 @@ impl Dialer<'_> {
 fn failure(error: &io::Error) -> Failure {
     if error.kind() == io::ErrorKind::TimedOut {
         Failure::ConnectTimeout
+    } else if shortage::is_ours(error) {
+        Failure::Shortage
     } else {
         Failure::UpstreamUnreachable
     }

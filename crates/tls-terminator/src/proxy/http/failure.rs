@@ -26,6 +26,7 @@ pub(super) enum Failure {
     UpstreamUnreachable,
     UpstreamBroke,
     NoEndpoints,
+    Shortage,
     ConnectTimeout,
     UpstreamTimeout,
 }
@@ -62,6 +63,7 @@ impl Failure {
             Self::UpstreamUnreachable => (502, "upstream_unreachable"),
             Self::UpstreamBroke => (502, "upstream_error"),
             Self::NoEndpoints => (503, "no_endpoints"),
+            Self::Shortage => (503, "out_of_resources"),
             Self::ConnectTimeout => (504, "connect_timeout"),
             Self::UpstreamTimeout => (504, "upstream_timeout"),
         }

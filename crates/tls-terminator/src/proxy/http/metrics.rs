@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Deref;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use prometheus_client::collector::Collector;
@@ -20,24 +20,28 @@ const MAX_KNOWN: usize = 20_000;
 
 static KNOWN: Mutex<Known> = Mutex::new(Known { series: BTreeMap::new(), forget_at: MAX_KNOWN });
 
-/// By route and upstream.
-type AllSeries = BTreeMap<(Arc<str>, Arc<str>), Vec<Arc<Series>>>;
+/// A route's name and an upstream's.
+type Names = (Arc<str>, Arc<str>);
 
 struct Known {
-    series: AllSeries,
+    /// The sum of the retired ones, and then each that has a writer.
+    series: BTreeMap<Names, Vec<Arc<Series>>>,
     forget_at: usize,
 }
 
 /// One worker's counts for one route and upstream. Aligned so that no two share a cache line.
+#[derive(Default)]
 #[repr(align(64))]
 pub(super) struct Series {
-    writer: ThreadId,
     statuses: OnceLock<Box<StatusCount>>,
     /// The last is for all that took longer.
     buckets: [Count; BUCKET_MILLISECONDS.len() + 1],
     microseconds: Count,
     retries: Count,
 }
+
+/// Dropping it adds its series to the retired ones, so an unused route costs the same however many workers there are.
+pub(super) struct Writer(Names, Arc<Series>);
 
 /// A list, since a route sees only a few of the possible codes.
 #[repr(align(64))]
@@ -61,33 +65,63 @@ impl Count {
     }
 }
 
-impl Series {
-    pub(super) fn of_this_worker(route: &str, upstream: &str) -> Arc<Self> {
+impl Writer {
+    pub(super) fn new(route: &str, upstream: &str) -> Self {
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
         if known.series.len() >= known.forget_at {
-            known.series.retain(|_, all| all.iter().any(|series| Arc::strong_count(series) > 1));
+            known.series.retain(|_, all| all.len() > 1);
             known.forget_at = MAX_KNOWN.max(2 * known.series.len());
         }
-        let writer = thread::current().id();
-        let all = known.series.entry((route.into(), upstream.into())).or_default();
-        all.iter().find(|series| series.writer == writer).cloned().unwrap_or_else(|| {
-            let (statuses, buckets, microseconds, retries) = Default::default();
-            let series = Arc::new(Self { writer, statuses, buckets, microseconds, retries });
-            all.push(Arc::clone(&series));
-            series
-        })
+        let writer = Self((route.into(), upstream.into()), Arc::default());
+        let all = known.series.entry(writer.0.clone()).or_insert_with(|| vec![Arc::default()]);
+        all.push(Arc::clone(&writer.1));
+        writer
+    }
+}
+
+impl Deref for Writer {
+    type Target = Series;
+
+    fn deref(&self) -> &Series {
+        &self.1
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(all) = known.series.get_mut(&self.0) else { return };
+        // A new sum, since a scrape may be reading the old one and this series.
+        let sum = Series::default();
+        for part in [&all[0], &self.1] {
+            part.statuses().for_each(|entry| sum.of_status(entry.status).add(entry.count.get()));
+            sum.totals().zip(part.totals()).for_each(|(total, part)| total.add(part.get()));
+        }
+        all[0] = sum.into();
+        all.retain(|series| !Arc::ptr_eq(series, &self.1));
+        all.shrink_to_fit();
+    }
+}
+
+impl Series {
+    pub(super) fn count_request(&self, status: u16, duration: Duration) {
+        self.of_status(status).add(1);
+        let microseconds = duration.as_micros() as u64;
+        self.buckets[BUCKET_MILLISECONDS.partition_point(|bound| bound * 1000 < microseconds)].add(1);
+        self.microseconds.add(microseconds);
     }
 
-    pub(super) fn count_request(&self, status: u16, duration: Duration) {
+    fn of_status(&self, status: u16) -> &Count {
         let new = || Box::new(StatusCount { status, count: Count::default(), next: OnceLock::new() });
         let mut entry = self.statuses.get_or_init(new);
         while entry.status != status {
             entry = entry.next.get_or_init(new);
         }
-        entry.count.add(1);
-        let microseconds = duration.as_micros() as u64;
-        self.buckets[BUCKET_MILLISECONDS.partition_point(|bound| bound * 1000 < microseconds)].add(1);
-        self.microseconds.add(microseconds);
+        &entry.count
+    }
+
+    fn totals(&self) -> impl Iterator<Item = &Count> {
+        self.buckets.iter().chain([&self.microseconds, &self.retries])
     }
 
     pub(super) fn count_retry(&self) {
@@ -148,5 +182,22 @@ impl Collector for Requests {
         routes.iter().try_for_each(|(labels, all)| {
             ConstCounter::new(total(all, &|series| &series.retries)).encode(family.encode_family(labels)?)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retired_writers_leave_one_series_with_their_sum() {
+        let writers = [200, 404, 200].map(|status| (status, Writer::new("retiring", "")));
+        for (status, writer) in writers {
+            writer.count_request(status, Duration::from_micros(7));
+        }
+        let all = KNOWN.lock().unwrap().series[&("retiring".into(), "".into())].clone();
+        let [sum] = &all[..] else { panic!("{} series", all.len()) };
+        let counts = [sum.of_status(200), sum.of_status(404), &sum.buckets[0], &sum.microseconds];
+        assert_eq!(counts.map(Count::get), [2, 1, 3, 21]);
     }
 }

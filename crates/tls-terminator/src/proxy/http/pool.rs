@@ -13,17 +13,18 @@ use super::dial::{Dialer, Http2};
 use super::failure::Failure;
 use super::http1::Http1;
 use super::link::{Connection, Link};
+use super::stock::{Kept, Shelf, Stock};
 use crate::proxy_protocol;
 use crate::route::{BackendTls, Protocol};
 use crate::upstream::Endpoint;
 
-/// For each address. A burst beyond this leaves no more than this many open.
-const MAX_IDLE: usize = 1024;
 /// Shorter than most servers' own limit, so that it is usually we who close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
-pub(super) struct Pool(RefCell<HashMap<Key, Rc<Group>>>);
+pub(super) struct Pool {
+    groups: RefCell<HashMap<Key, Rc<Group>>>,
+    stock: Rc<Stock>,
+}
 
 /// Connections are alike only if all of this is.
 #[derive(PartialEq, Eq, Hash)]
@@ -36,8 +37,9 @@ struct Key {
 pub(super) struct Group {
     /// Keeps the addresses in the key from being taken by others.
     _identity: (Arc<Endpoint>, Option<Arc<BackendTls>>),
+    stock: Rc<Stock>,
     /// The most recently used is last.
-    idle: RefCell<Vec<(Box<Http1>, Instant)>>,
+    idle: RefCell<Vec<(Box<Http1>, Instant, Kept)>>,
     multiplexed: RefCell<Vec<Rc<Multiplexed>>>,
     /// Held while an HTTP/2 connection is opened, so that a burst of requests shares it.
     dialing: Mutex<()>,
@@ -48,9 +50,33 @@ pub(super) struct Multiplexed {
     pub(super) connection: RefCell<Http2>,
     last_used: Cell<Instant>,
     pub(super) is_retired: Cell<bool>,
+    _kept: Kept,
 }
 
 impl Pool {
+    /// A worker's first pool.
+    pub(super) fn new() -> Self {
+        Self { groups: RefCell::default(), stock: Stock::new() }
+    }
+
+    /// An empty pool under the same bound.
+    pub(super) fn sibling(&self) -> Self {
+        Self { groups: RefCell::default(), stock: Rc::clone(&self.stock) }
+    }
+
+    /// Closes what has been idle for too long, in this pool and its siblings.
+    pub(super) fn expire(&self) {
+        if let Some(time) = Instant::now().checked_sub(IDLE_TIMEOUT) {
+            self.stock.close_unused(time);
+        }
+        self.stock.trim();
+    }
+
+    /// Closes every idle connection, its siblings' too. True if there were any.
+    pub(super) fn close_idle(&self) -> bool {
+        self.stock.close_unused(Instant::now())
+    }
+
     /// With `needs_new`, an idle HTTP/1 connection will not do. An HTTP/2 one is always shared.
     pub(super) async fn link(&self, dialer: &Dialer<'_>, needs_new: bool) -> Result<Link, Failure> {
         let _lease = dialer.request_lease();
@@ -68,16 +94,12 @@ impl Pool {
         Ok(Link { connection, is_reused, _lease })
     }
 
-    /// Closes the connections that have been idle for too long, or that the upstream has closed.
+    /// Forgets the connections that the upstream has closed, and the addresses that have none.
     pub(super) fn sweep(&self) {
-        let now = Instant::now();
-        self.0.borrow_mut().retain(|_, group| {
+        self.groups.borrow_mut().retain(|_, group| {
             let (mut idle, mut multiplexed) = (group.idle.borrow_mut(), group.multiplexed.borrow_mut());
-            idle.retain_mut(|(connection, since)| now < *since + IDLE_TIMEOUT && connection.is_alive());
-            multiplexed.retain(|shared| {
-                shared.is_usable()
-                    && (Rc::strong_count(shared) > 1 || now < shared.last_used.get() + IDLE_TIMEOUT)
-            });
+            idle.retain_mut(|(connection, ..)| connection.is_alive());
+            multiplexed.retain(|shared| shared.is_usable());
             !idle.is_empty() || !multiplexed.is_empty() || Rc::strong_count(group) > 1
         });
     }
@@ -90,29 +112,26 @@ impl Pool {
         };
         let new = || {
             let (idle, multiplexed, dialing) = Default::default();
-            Rc::new(Group {
-                _identity: (Arc::clone(endpoint), backend.tls.clone()),
-                idle,
-                multiplexed,
-                dialing,
-            })
+            let _identity = (Arc::clone(endpoint), backend.tls.clone());
+            let group =
+                Rc::new(Group { _identity, stock: Rc::clone(&self.stock), idle, multiplexed, dialing });
+            self.stock.add(Rc::<Group>::downgrade(&group));
+            group
         };
-        Rc::clone(self.0.borrow_mut().entry(key).or_insert_with(new))
+        Rc::clone(self.groups.borrow_mut().entry(key).or_insert_with(new))
     }
 }
 
 impl Group {
     pub(super) fn keep_idle(&self, connection: Box<Http1>) {
-        let mut idle = self.idle.borrow_mut();
-        if idle.len() < MAX_IDLE {
-            idle.push((connection, Instant::now()));
-        }
+        let kept = self.stock.keep();
+        self.idle.borrow_mut().push((connection, Instant::now(), kept));
     }
 
     fn take_idle(&self) -> Option<Box<Http1>> {
         let mut idle = self.idle.borrow_mut();
         std::iter::from_fn(|| idle.pop())
-            .find_map(|(mut connection, _)| connection.is_alive().then_some(connection))
+            .find_map(|(mut connection, ..)| connection.is_alive().then_some(connection))
     }
 
     fn share(&self) -> Option<Rc<Multiplexed>> {
@@ -131,8 +150,8 @@ impl Group {
             return Ok(shared);
         }
         let connection = dialer.http2().await?.into();
-        let new =
-            Rc::new(Multiplexed { connection, last_used: Instant::now().into(), is_retired: false.into() });
+        let (last_used, _kept) = (Instant::now().into(), self.stock.keep());
+        let new = Rc::new(Multiplexed { connection, last_used, is_retired: false.into(), _kept });
         let mut multiplexed = self.multiplexed.borrow_mut();
         multiplexed.retain(|shared| shared.is_usable());
         multiplexed.push(Rc::clone(&new));
@@ -140,7 +159,25 @@ impl Group {
     }
 }
 
+impl Shelf for Group {
+    fn list_unused(&self, times: &mut Vec<Instant>) {
+        times.extend(self.idle.borrow().iter().map(|(_, since, _)| since));
+        times.extend(self.multiplexed.borrow().iter().filter_map(Multiplexed::unused_since));
+    }
+
+    fn close_unused(&self, time: Instant) {
+        let mut idle = self.idle.borrow_mut();
+        idle.retain(|(_, since, _)| *since > time);
+        idle.shrink_to_fit();
+        self.multiplexed.borrow_mut().retain(|shared| shared.unused_since().is_none_or(|since| since > time));
+    }
+}
+
 impl Multiplexed {
+    fn unused_since(self: &Rc<Self>) -> Option<Instant> {
+        (Rc::strong_count(self) == 1).then(|| self.last_used.get())
+    }
+
     fn is_usable(&self) -> bool {
         !self.is_retired.get() && !self.connection.borrow().sender.is_closed()
     }

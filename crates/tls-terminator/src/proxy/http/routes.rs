@@ -7,14 +7,14 @@ use std::sync::{Arc, Weak};
 
 use http::HeaderValue;
 
-use super::metrics::Series;
+use super::metrics::{Series, Writer};
 use crate::route::{Action, Backend, Route};
 
 pub(super) struct LocalRoute {
     /// A copy, whose header values have their own reference counts.
     pub(super) route: Route,
     /// For each backend, and last for requests that reach none.
-    series: Box<[OnceCell<Arc<Series>>]>,
+    series: Box<[OnceCell<Writer>]>,
     is_in_use: Cell<bool>,
     /// Keeps another route from taking the address that this one is found by.
     _shared: Weak<Route>,
@@ -23,7 +23,7 @@ pub(super) struct LocalRoute {
 #[derive(Default)]
 pub(super) struct LocalRoutes {
     by_address: RefCell<HashMap<*const Route, Rc<LocalRoute>>>,
-    unrouted: OnceCell<Arc<Series>>,
+    unrouted: OnceCell<Writer>,
 }
 
 impl LocalRoutes {
@@ -37,7 +37,7 @@ impl LocalRoutes {
 
     /// Where requests that have no route are counted.
     pub(super) fn unrouted(&self) -> &Series {
-        self.unrouted.get_or_init(|| Series::of_this_worker("", ""))
+        self.unrouted.get_or_init(|| Writer::new("", ""))
     }
 
     /// Forgets the routes that have had no request since the last sweep.
@@ -54,7 +54,7 @@ impl LocalRoute {
         for value in edits.map(|(_, value)| value).chain(&mut route.hsts) {
             *value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
         }
-        let series = vec![OnceCell::new(); backends(&route).len() + 1].into();
+        let series = (0..=backends(&route).len()).map(|_| OnceCell::new()).collect();
         Self { route, series, is_in_use: Cell::new(true), _shared: Arc::downgrade(shared) }
     }
 
@@ -74,8 +74,7 @@ impl LocalRoute {
     }
 
     pub(super) fn series(&self, backend: Option<usize>) -> &Series {
-        let make =
-            || Series::of_this_worker(&self.route.name, self.upstream_name(backend).unwrap_or_default());
+        let make = || Writer::new(&self.route.name, self.upstream_name(backend).unwrap_or_default());
         self.series[backend.unwrap_or(self.series.len() - 1)].get_or_init(make)
     }
 }
