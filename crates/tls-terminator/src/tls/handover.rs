@@ -5,7 +5,7 @@
 //! that follow the handshake are still in our own buffer.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use foreign_types::ForeignTypeRef;
@@ -62,7 +62,9 @@ pub(super) struct Tail([u8; SEALED_FINISHED]);
 
 /// Readies a context whose connections may be given to [`watch`].
 pub(super) fn prepare(builder: &mut SslContextBuilder) {
-    builder.set_keylog_callback(catch_secret);
+    // The `openssl` crate's way to set this takes a lock of the whole process for each line.
+    // SAFETY: the context is live and not shared yet, and the callback has the signature that libssl expects.
+    unsafe { sys::SSL_CTX_set_keylog_callback(builder.as_ptr(), Some(log_key)) };
 }
 
 /// Marks a connection, before its handshake, as one to take over.
@@ -135,19 +137,26 @@ fn slot(ssl: &SslRef) -> Option<MutexGuard<'_, Option<Watch>>> {
     ssl.ex_data(*SLOT.as_ref().ok()?)?.lock().ok()
 }
 
+/// # Safety
+/// `ssl` is live, and `line` is a C string.
+unsafe extern "C" fn log_key(ssl: *const sys::SSL, line: *const c_char) {
+    // SAFETY: the caller's promise.
+    unsafe { catch_secret(SslRef::from_ptr(ssl.cast_mut()), CStr::from_ptr(line).to_bytes()) }
+}
+
 /// A line is a label, the client's random and a secret, the last two in hexadecimal. It comes as libssl starts to
 /// use the secret.
-fn catch_secret(ssl: &SslRef, line: &str) {
+fn catch_secret(ssl: &SslRef, line: &[u8]) {
     let Some(mut slot) = slot(ssl) else { return };
-    let (Some(watch), Some((label, rest))) = (slot.as_mut(), line.split_once(' ')) else { return };
+    let (Some(watch), Some((label, rest))) = (slot.as_mut(), line.split_first_chunk()) else { return };
     let side = match label {
-        "CLIENT_TRAFFIC_SECRET_0" => &mut watch.client,
-        "SERVER_TRAFFIC_SECRET_0" => &mut watch.server,
+        b"CLIENT_TRAFFIC_SECRET_0 " => &mut watch.client,
+        b"SERVER_TRAFFIC_SECRET_0 " => &mut watch.server,
         _ => return,
     };
     // Arithmetic alone, so that no digit of the secret steers a branch.
     let value = |digit: u8| (digit & 0xf).wrapping_add((digit >> 6).wrapping_mul(9));
-    let secret = rest.as_bytes().get(2 * 32 + 1..).map(|digits| {
+    let secret = rest.get(2 * 32 + 1..).map(|digits| {
         Secret::new(digits.chunks_exact(2).map(|pair| value(pair[0]) << 4 | value(pair[1])).collect())
     });
     *side = Direction { traffic_secret: secret, records: 0 };

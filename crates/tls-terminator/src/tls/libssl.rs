@@ -11,12 +11,13 @@ use std::task::{Context, Poll, ready};
 use bytes::BytesMut;
 use foreign_types::ForeignTypeRef;
 use openssl::error::ErrorStack;
-use openssl::ssl::{self, ErrorCode, Ssl, SslRef, SslStream};
+use openssl::ssl::{self, ErrorCode, ShutdownState, Ssl, SslRef, SslStream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::error::first_reason;
 use super::ffi::{clear_errors, is_inside_record};
 use super::handover::Tail;
+use super::record::MAX_EARNED_UPDATES;
 use crate::socket::{Socket, WRITE_BATCH, consume, poll_append};
 
 const RECORD: usize = 16 * 1024;
@@ -24,6 +25,11 @@ const RECORD: usize = 16 * 1024;
 const RECORD_OVERHEAD: usize = 128;
 /// How much is read at once.
 const READ_BATCH: usize = 4 * RECORD;
+/// What a client may send in a row without data, while we send none either: two of the longest records. libssl
+/// itself takes KeyUpdates without end, which would keep a worker busy while the connection counted as idle.
+const MAX_WITHOUT_DATA: usize = 2 * (RECORD + 2048);
+/// A KeyUpdate on the wire.
+const KEY_UPDATE: usize = 27;
 
 pub(crate) struct LibsslStream {
     pub(super) ssl: SslStream<Wire>,
@@ -31,6 +37,9 @@ pub(crate) struct LibsslStream {
     /// Set once libssl has met close_notify or an error; reported after the bytes before it.
     ending: Option<Ending>,
     sent_close: bool,
+    /// Bytes received since data last moved, less those of KeyUpdates that were earned.
+    without_data: usize,
+    earned_bytes: usize,
 }
 
 enum Ending {
@@ -49,7 +58,7 @@ pub(super) struct Wire {
 impl LibsslStream {
     pub(super) fn new(ssl: Ssl, socket: Socket, received: BytesMut) -> Result<Self, ErrorStack> {
         let ssl = SslStream::new(ssl, Wire { received, ..Wire::default() })?;
-        Ok(Self { ssl, socket, ending: None, sent_close: false })
+        Ok(Self { ssl, socket, ending: None, sent_close: false, without_data: 0, earned_bytes: 0 })
     }
 
     pub(super) fn ssl_mut(&mut self) -> &mut SslRef {
@@ -85,6 +94,8 @@ impl LibsslStream {
         let plaintext = &plaintext[..plaintext.len().min(WRITE_BATCH)];
         let records = plaintext.len() / RECORD + 1;
         self.ssl.get_mut().unsent.reserve(plaintext.len() + records * RECORD_OVERHEAD);
+        self.without_data = 0;
+        self.earned_bytes = (self.earned_bytes + records * KEY_UPDATE).min(MAX_EARNED_UPDATES * KEY_UPDATE);
         clear_errors();
         Poll::Ready(write(&mut self.ssl, plaintext).map_err(|error| failed(reason(&error))))
     }
@@ -95,6 +106,7 @@ impl LibsslStream {
             && out.remaining() > 0
             && (!self.ssl.get_ref().received.is_empty() || self.ssl.ssl().pending() > 0)
         {
+            let received = self.ssl.get_ref().received.len();
             clear_errors();
             // SAFETY: libssl writes only initialised bytes into the buffer.
             match self.ssl.ssl_read_uninit(unsafe { out.unfilled_mut() }) {
@@ -102,11 +114,21 @@ impl LibsslStream {
                     // SAFETY: it has just written that many.
                     unsafe { out.assume_init(count) };
                     out.advance(count);
+                    self.without_data = 0;
                 }
-                Err(error) if error.code() == ErrorCode::WANT_READ => {}
-                Err(error) if error.code() == ErrorCode::ZERO_RETURN => self.ending = Some(Ending::Clean),
+                Err(error) if error.code() == ErrorCode::WANT_READ => self.count_without_data(received),
+                Err(error) if is_close_notify(&mut self.ssl, &error) => self.ending = Some(Ending::Clean),
                 Err(error) => self.ending = Some(Ending::Failed(reason(&error))),
             }
+        }
+    }
+
+    fn count_without_data(&mut self, length: usize) {
+        let earned = length.min(self.earned_bytes);
+        self.earned_bytes -= earned;
+        self.without_data += length - earned;
+        if self.without_data > MAX_WITHOUT_DATA && self.ssl.ssl().is_server() {
+            self.ending = Some(Ending::Failed("unexpected run of records without data"));
         }
     }
 }
@@ -207,6 +229,15 @@ impl io::Write for Wire {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// After `user_canceled`, which Java sends first, libssl reports TLS 1.3's close_notify as a failed system call.
+/// A fatal alert also counts as a shutdown, but is reported as an error of the protocol.
+pub(super) fn is_close_notify(ssl: &mut SslStream<Wire>, error: &ssl::Error) -> bool {
+    error.code() == ErrorCode::ZERO_RETURN
+        || (error.code() == ErrorCode::SYSCALL
+            && error.ssl_error().is_none()
+            && ssl.get_shutdown().contains(ShutdownState::RECEIVED))
 }
 
 fn reason(error: &ssl::Error) -> &'static str {

@@ -3,8 +3,8 @@
 use qat_crypto::Aead;
 
 use super::{
-    CLIENT_HELLO, CLOSE_NOTIFY, Fault, HEADER, KEY_UPDATE, Keys, RECORD_VERSION, USER_CANCELED, WARNING,
-    content,
+    CLIENT_HELLO, CLOSE_NOTIFY, Fault, HEADER, KEY_UPDATE, Keys, MAX_EARNED_UPDATES, RECORD_VERSION,
+    USER_CANCELED, WARNING, content,
 };
 
 /// Records in a row that may bring no data while we send none either. Without a bound, a client could keep
@@ -37,6 +37,8 @@ pub(super) struct Inbound {
     keys: Keys,
     fragment: usize,
     without_data: u8,
+    /// KeyUpdates that do not count towards that.
+    earned_updates: usize,
     /// The start of a handshake message, which may be spread over records. A whole KeyUpdate fits.
     message: [u8; MESSAGE_HEADER + 1],
     /// How much of that message has come.
@@ -50,6 +52,7 @@ impl Inbound {
             keys,
             fragment,
             without_data: 0,
+            earned_updates: 0,
             message: [0; _],
             message_seen: 0,
             refused_renegotiation: false,
@@ -61,8 +64,9 @@ impl Inbound {
     }
 
     /// A client that only receives may still update its keys for as long as it does.
-    pub(super) fn note_data_sent(&mut self) {
+    pub(super) fn note_data_sent(&mut self, length: usize) {
         self.without_data = 0;
+        self.earned_updates = MAX_EARNED_UPDATES.min(self.earned_updates + length.div_ceil(self.fragment));
     }
 
     pub(super) fn rest(&mut self) {
@@ -116,6 +120,10 @@ impl Inbound {
             (content::HANDSHAKE, _) => self.handshake(body)?,
             _ => return Err(Fault::Unexpected("type of record")),
         };
+        if matches!(event, Event::KeysUpdated { .. }) && self.earned_updates > 0 {
+            self.earned_updates -= 1;
+            return Ok(event);
+        }
         if self.without_data == MAX_WITHOUT_DATA {
             return Err(Fault::Unexpected("run of records without data"));
         }

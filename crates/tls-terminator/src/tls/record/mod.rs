@@ -26,6 +26,10 @@ pub(super) const MAX_FRAGMENT: usize = 1 << 14;
 /// Both versions of TLS put this in a record's header.
 const RECORD_VERSION: [u8; 2] = [3, 3];
 
+/// Once its reading key is due, Java asks for a new one after each record that it reads, until our answer has come
+/// through the socket buffers. So each record that we send earns a KeyUpdate, up to more than those buffers hold.
+pub(super) const MAX_EARNED_UPDATES: usize = 1 << 20;
+
 /// Content types.
 mod content {
     pub(super) const ALERT: u8 = 21;

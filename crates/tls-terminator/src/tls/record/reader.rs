@@ -44,8 +44,8 @@ impl Reader {
         }
     }
 
-    pub(super) fn note_data_sent(&mut self) {
-        self.inbound.note_data_sent();
+    pub(super) fn note_data_sent(&mut self, length: usize) {
+        self.inbound.note_data_sent(length);
     }
 
     pub(super) fn is_between_records(&self) -> bool {

@@ -191,9 +191,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for RecordStream<S> {
         {
             return Poll::Pending;
         }
-        this.reader.note_data_sent();
         let taken = this.writer.write(slices, &this.dispatcher);
-        Poll::Ready(Ok(this.or_fail(taken)?))
+        let taken = this.or_fail(taken)?;
+        this.reader.note_data_sent(taken);
+        Poll::Ready(Ok(taken))
     }
 
     fn is_write_vectored(&self) -> bool {

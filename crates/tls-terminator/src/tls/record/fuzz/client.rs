@@ -16,13 +16,17 @@ pub(super) struct Sent {
     /// How much of it came before the first record that a server is free to refuse, if there is one.
     pub(super) due: Option<usize>,
     pub(super) asked_for_update: bool,
+    /// Whether it holds a record that one server may refuse and another take.
+    pub(super) is_debatable: bool,
     is_over: bool,
     handshake: Vec<u8>,
     without_data: usize,
+    earned_updates: usize,
 }
 
 pub(super) fn send(mut script: Input<'_>, mut keys: Protection, fragment: usize) -> Sent {
-    let (mut sent, mut last) = (Sent::default(), Vec::new());
+    // The server's greeting earns one.
+    let (mut sent, mut last) = (Sent { earned_updates: 1, ..Sent::default() }, Vec::new());
     for _ in 0..MAX_RECORDS {
         if script.0.is_empty() || sent.wire.len() > MAX_WIRE {
             break;
@@ -76,6 +80,7 @@ impl Sent {
                         self.asked_for_update |= request == 1;
                         self.handshake.clear();
                         keys.update();
+                        self.without_data -= std::mem::take(&mut self.earned_updates);
                     }
                     _ => self.end(),
                 }
@@ -89,6 +94,11 @@ impl Sent {
             (HANDSHAKE, [_, ..]) => self.doubt(),
             (ALERT, [_, 90]) if tls13 => self.doubt(),
             (ALERT, [1, 1..=0xff]) if !tls13 => self.doubt(),
+            // close_notify with a level other than a warning's.
+            (ALERT, [0 | 2.., 0]) if !tls13 => {
+                self.doubt();
+                self.end();
+            }
             _ => self.end(),
         }
         if self.without_data > 32 {
@@ -98,10 +108,11 @@ impl Sent {
 
     fn doubt(&mut self) {
         self.due.get_or_insert(self.data.len());
+        self.is_debatable = true;
     }
 
     fn end(&mut self) {
-        self.doubt();
+        self.due.get_or_insert(self.data.len());
         self.is_over = true;
     }
 }

@@ -1,13 +1,18 @@
 //! The fuzz target for the record layer. The fuzzer's records are sealed for it, so that it gets past the tag.
+//!
+//! Half the inputs start from a real handshake and its hand-over, and are given to libssl too. The others start
+//! from fixed keys, which is faster and allows any sequence number.
 
 mod client;
+pub(super) mod libssl;
 mod peer;
 
 use bytes::BytesMut;
 use qat_crypto::{Aead, Dispatcher};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use self::peer::{MASTER_SECRET, Protection, RANDOMS};
+use self::libssl::Reference;
+use self::peer::Protection;
 use super::content::{ALERT, DATA, HANDSHAKE};
 use super::outbound::RECORDS_PER_KEY;
 use super::{Keys, MAX_FRAGMENT, RecordStream, Session, Suite};
@@ -15,6 +20,8 @@ use crate::fuzz_input::{Input, Playback, spin};
 
 /// What the server writes before it reads, and again before it echoes.
 const GREETING: &[u8] = b"hello";
+const MASTER_SECRET: [u8; 48] = [3; 48];
+const RANDOMS: [[u8; 32]; 2] = [[4; 32], [5; 32]];
 
 struct Setup {
     cipher: Aead,
@@ -42,15 +49,29 @@ pub fn check(input: &[u8]) {
         sequences: [input.pick(&[0, u32::MAX.into(), u64::MAX - 2]), input.pick(&[0, RECORDS_PER_KEY - 1])],
     };
     let [step, buffer] = [input.byte(), input.byte()].map(usize::from);
-    let sent = client::send(input, setup.peer(0), setup.fragment);
-    let outcome = spin(serve(&setup, &sent.wire, usize::MAX, MAX_FRAGMENT));
-    let least = 1 + sent.wire.len() / 256;
-    assert_eq!(spin(serve(&setup, &sent.wire, least + step, least + buffer)), outcome);
+    let serve_in_pieces = |session, wire: &[u8]| {
+        let least = 1 + wire.len() / 256;
+        spin(serve(session, wire, least + step, least + buffer))
+    };
+    if input.pick(&[false, true]) {
+        let (reference, session, keys) = Reference::after_handshake(&setup);
+        let sent = client::send(input, keys, setup.fragment);
+        let outcome = serve_in_pieces(session, &sent.wire);
+        check_released(&sent, &outcome);
+        reference.compare(&sent, &outcome);
+    } else {
+        let sent = client::send(input, setup.peer(0), setup.fragment);
+        let outcome = spin(serve(setup.session(), &sent.wire, usize::MAX, MAX_FRAGMENT));
+        assert_eq!(serve_in_pieces(setup.session(), &sent.wire), outcome);
+        check_released(&sent, &outcome);
+        check_reply(&setup, &outcome, sent.asked_for_update);
+    }
+}
 
+fn check_released(sent: &client::Sent, outcome: &Outcome) {
     assert!(sent.data.starts_with(&outcome.released), "it released what it must not");
     assert!(outcome.released.len() >= sent.due.unwrap_or(sent.data.len()), "it withheld sound data");
     assert!(sent.due.is_some() || outcome.error.is_none(), "{:?}", outcome.error);
-    check_reply(&setup, &outcome, sent.asked_for_update);
 }
 
 /// Inputs to start from.
@@ -64,24 +85,22 @@ pub fn seeds() -> Vec<Vec<u8>> {
         record(0, ALERT, &[1, 90]),
         record(0, ALERT, &[2, 40]),
         record(0, DATA, &[]).repeat(32),
+        record(0, HANDSHAKE, &[24, 0, 0, 1, 1]).repeat(33),
         [record(0x30, DATA, &[]), vec![2, 0]].concat(),
         record(13, 0, &[DATA, 3, 3, 0, 17]),
         record(14, 0, &[]),
     ];
     let mut seeds = Vec::new();
     for (number, middle) in (0..).zip(middles) {
-        for version in 0..2 {
-            let setup = [number, version, number / 2, 0, number, 2, 2];
+        for (version, with_libssl) in [(0, 0), (1, 0), (0, 1), (1, 1)] {
+            let setup = [number, version, number / 2, 0, number, 2, 2, with_libssl];
             seeds.push([&setup[..], &data, &middle, &data, &record(0, ALERT, &[1, 0])].concat());
         }
     }
     seeds
 }
 
-async fn serve(setup: &Setup, wire: &[u8], step: usize, buffer: usize) -> Outcome {
-    let [client, server] = setup.keys();
-    let session =
-        Session { client, server, fragment: setup.fragment, received: BytesMut::new(), unsent: Vec::new() };
+async fn serve(session: Session, wire: &[u8], step: usize, buffer: usize) -> Outcome {
     let mut stream = RecordStream::new(Playback::new(wire, step), session, Dispatcher::software(), 1);
     stream.write_all(GREETING).await.unwrap();
     stream.flush().await.unwrap();
@@ -129,20 +148,21 @@ fn check_reply(setup: &Setup, outcome: &Outcome, asked_for_update: bool) {
 }
 
 impl Setup {
-    fn keys(&self) -> [Keys; 2] {
+    fn session(&self) -> Session {
         let suite = Suite(self.cipher);
-        if self.is_tls13 {
+        let [client, server] = if self.is_tls13 {
             [0, 1].map(|side| Keys::tls13(suite, self.secret(side).into(), self.sequences[side]).unwrap())
         } else {
             Keys::tls12(suite, &MASTER_SECRET, RANDOMS, self.sequences).unwrap()
-        }
+        };
+        Session { client, server, fragment: self.fragment, received: BytesMut::new(), unsent: Vec::new() }
     }
 
     fn peer(&self, side: usize) -> Protection {
         if self.is_tls13 {
             Protection::tls13(self.cipher, self.secret(side), self.sequences[side])
         } else {
-            Protection::tls12(self.cipher, side, self.sequences[side])
+            Protection::tls12(self.cipher, &MASTER_SECRET, RANDOMS, side, self.sequences[side])
         }
     }
 

@@ -4,9 +4,6 @@ use aws_lc_rs::aead::{self, Aad, LessSafeKey, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
 use qat_crypto::Aead;
 
-pub(super) const MASTER_SECRET: [u8; 48] = [3; 48];
-pub(super) const RANDOMS: [[u8; 32]; 2] = [[4; 32], [5; 32]];
-
 /// One direction.
 pub(super) struct Protection {
     cipher: Aead,
@@ -25,13 +22,19 @@ impl Protection {
     }
 
     /// `side` is 0 for the client and 1 for the server.
-    pub(super) fn tls12(cipher: Aead, side: usize, sequence: u64) -> Self {
+    pub(super) fn tls12(
+        cipher: Aead,
+        master: &[u8],
+        randoms: [[u8; 32]; 2],
+        side: usize,
+        sequence: u64,
+    ) -> Self {
         let (key_len, iv_len) = (cipher.key_len(), if cipher == Aead::ChaCha20Poly1305 { 12 } else { 4 });
-        let seed = [&b"key expansion"[..], &RANDOMS[1], &RANDOMS[0]].concat();
+        let seed = [&b"key expansion"[..], &randoms[1], &randoms[0]].concat();
         let (mut block, mut chain) = (Vec::new(), seed.clone());
         while block.len() < 2 * (key_len + iv_len) {
-            chain = mac(cipher, &MASTER_SECRET, &chain);
-            block.extend(mac(cipher, &MASTER_SECRET, &[&chain[..], &seed].concat()));
+            chain = mac(cipher, master, &chain);
+            block.extend(mac(cipher, master, &[&chain[..], &seed].concat()));
         }
         let iv = block[2 * key_len + side * iv_len..][..iv_len].to_vec();
         Self { cipher, secret: None, key: key_of(cipher, &block[side * key_len..][..key_len]), iv, sequence }

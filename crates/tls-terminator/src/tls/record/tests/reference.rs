@@ -12,8 +12,9 @@ use test_support::payload;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Runtime;
 
-use super::rig::{GREETING, Rig, SUITES, Setup, carry, drain, run, runtime};
+use super::rig::{GREETING, Rig, SUITES, Setup, run, runtime};
 use crate::tls::libssl::Wire;
+use crate::tls::record::fuzz::libssl::{carry, drain};
 
 #[test]
 fn any_conversation_survives_any_split() {

@@ -19,6 +19,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use crate::tls::handover;
 use crate::tls::libssl::Wire;
 use crate::tls::record::RecordStream;
+use crate::tls::record::fuzz::libssl::{ask_for_fragment_length, carry, drain};
 
 pub(super) const TLS13: &str = "TLS_AES_128_GCM_SHA256";
 pub(super) const TLS12: &str = "ECDHE-ECDSA-AES128-GCM-SHA256";
@@ -37,7 +38,6 @@ pub(super) const GREETING: &[u8] = b"sent on the heels of Finished";
 unsafe extern "C" {
     fn SSL_key_update(ssl: *mut sys::SSL, request: c_int) -> c_int;
     fn SSL_renegotiate(ssl: *mut sys::SSL) -> c_int;
-    fn SSL_set_tlsext_max_fragment_length(ssl: *mut sys::SSL, code: u8) -> c_int;
     fn SSL_set_block_padding(ssl: *mut sys::SSL, size: usize) -> c_int;
 }
 
@@ -105,9 +105,9 @@ impl Setup {
 
     fn join(&self, contexts: &[SslContext; 2], session: Option<&SslSessionRef>) -> [SslStream<Wire>; 2] {
         let [mut client, mut server] = contexts.each_ref().map(|context| Ssl::new(context).unwrap());
+        ask_for_fragment_length(&mut client, self.fragment_code);
         // SAFETY: the SSL object is live, and the session came from the same context.
         unsafe {
-            assert_eq!(SSL_set_tlsext_max_fragment_length(client.as_ptr(), self.fragment_code), 1);
             assert_eq!(SSL_set_block_padding(client.as_ptr(), self.padding), 1);
             session.into_iter().for_each(|session| client.set_session(session).unwrap());
         }
@@ -129,10 +129,6 @@ impl Setup {
         }
         panic!("the handshake does not end");
     }
-}
-
-pub(super) fn carry(from: &mut SslStream<Wire>, to: &mut SslStream<Wire>) {
-    to.get_mut().received.extend_from_slice(&from.get_mut().unsent.split());
 }
 
 /// libssl's client, and our record layer as the server.
@@ -187,18 +183,6 @@ impl Rig {
         // SAFETY: the SSL object is live.
         assert_eq!(unsafe { SSL_renegotiate(self.client.ssl().as_ptr()) }, 1);
         assert_eq!(self.client.do_handshake().unwrap_err().code(), ErrorCode::WANT_READ);
-    }
-}
-
-pub(super) fn drain(stream: &mut SslStream<Wire>) -> (Vec<u8>, String) {
-    let (mut data, mut buffer) = (Vec::new(), [0; 4096]);
-    loop {
-        match stream.ssl_read(&mut buffer) {
-            Ok(count) => data.extend(&buffer[..count]),
-            Err(error) if error.code() == ErrorCode::WANT_READ => return (data, "waiting".into()),
-            Err(error) if error.code() == ErrorCode::ZERO_RETURN => return (data, "close_notify".into()),
-            Err(error) => return (data, error.to_string()),
-        }
     }
 }
 

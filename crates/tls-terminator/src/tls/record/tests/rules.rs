@@ -9,9 +9,10 @@ use qat_crypto::{Aead, Dispatcher};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::reference::split_records;
-use super::rig::{Rig, Setup, TLS12, TLS13, carry, drain};
+use super::rig::{Rig, Setup, TLS12, TLS13};
 use crate::tls::handover;
 use crate::tls::record::content::{ALERT, DATA, HANDSHAKE};
+use crate::tls::record::fuzz::libssl::{carry, drain};
 use crate::tls::record::inbound::{Event, Inbound};
 use crate::tls::record::outbound::{Outbound, RECORDS_PER_KEY};
 use crate::tls::record::{Fault, Keys, MAX_FRAGMENT, Suite};
@@ -227,6 +228,16 @@ async fn a_client_that_only_receives_may_update_its_keys_without_end() {
     }
     rig.server.flush().await.unwrap();
     assert_eq!(rig.client_reads().0, [b'a'; 100]);
+}
+
+#[tokio::test]
+async fn each_record_sent_earns_one_key_update_more() {
+    for (updates, is_taken) in [(100 + 32, true), (100 + 33, false)] {
+        let mut rig = rig(TLS13).await;
+        rig.server.write_all(&vec![1; 100 * MAX_FRAGMENT]).await.unwrap();
+        (0..updates).for_each(|_| rig.client_updates_keys(true));
+        assert_eq!(rig.server_reads_to_end().await.1.is_ok(), is_taken, "{updates}");
+    }
 }
 
 #[tokio::test]
