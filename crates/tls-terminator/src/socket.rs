@@ -51,10 +51,7 @@ impl Socket {
 
     /// Ends the connection so that the peer sees a failure, not an end of stream.
     pub(crate) async fn abort(&self) {
-        let deadline = tokio::time::Instant::now() + ABORT_GRACE;
-        while self.has_unsent() && tokio::time::Instant::now() < deadline {
-            tokio::time::sleep(ABORT_POLL).await;
-        }
+        grace_before_reset(|| self.has_unsent()).await;
         self.reset_on_close();
     }
 
@@ -80,6 +77,13 @@ impl Socket {
         if let Self::Tcp(stream) = self {
             let _ = SockRef::from(stream).set_tcp_quickack(true);
         }
+    }
+}
+
+pub(crate) async fn grace_before_reset(has_unsent: impl Fn() -> bool) {
+    let deadline = tokio::time::Instant::now() + ABORT_GRACE;
+    while has_unsent() && tokio::time::Instant::now() < deadline {
+        tokio::time::sleep(ABORT_POLL).await;
     }
 }
 

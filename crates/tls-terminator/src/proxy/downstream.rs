@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::metrics::ListenerMetrics;
-use crate::socket::{Socket, deliver};
+use crate::socket::{Socket, deliver, grace_before_reset};
 use crate::tls;
 
 /// Its bytes are counted in its listener's metrics. Flush after writing.
@@ -40,15 +40,18 @@ impl Downstream {
 
     /// Makes the client see a failure, not an end of stream, when this is dropped.
     pub(crate) async fn abort(&self) {
-        if let Some(socket) = self.socket() {
-            socket.abort().await;
-        }
+        grace_before_reset(|| self.with_socket(Socket::has_unsent)).await;
+        self.reset_on_close();
     }
 
-    pub(super) fn socket(&self) -> Option<&Socket> {
+    pub(super) fn reset_on_close(&self) {
+        self.with_socket(Socket::reset_on_close);
+    }
+
+    pub(super) fn with_socket<T: Default>(&self, call: fn(&Socket) -> T) -> T {
         match &self.transport {
-            Transport::Tls(stream) => stream.socket(),
-            Transport::Plain(socket, _) => Some(socket),
+            Transport::Tls(stream) => stream.with_socket(call),
+            Transport::Plain(socket, _) => call(socket),
         }
     }
 

@@ -6,17 +6,28 @@ use crate::socket::Socket;
 use crate::tls;
 
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Unpin {
-    fn socket(&self) -> Option<&Socket>;
+    /// Whether the kernel holds bytes that a reset would discard.
+    fn has_unsent(&self) -> bool;
+
+    fn reset_on_close(&self);
 }
 
 impl Duplex for Socket {
-    fn socket(&self) -> Option<&Socket> {
-        Some(self)
+    fn has_unsent(&self) -> bool {
+        self.has_unsent()
+    }
+
+    fn reset_on_close(&self) {
+        self.reset_on_close();
     }
 }
 
 impl Duplex for tls::Stream {
-    fn socket(&self) -> Option<&Socket> {
-        self.socket()
+    fn has_unsent(&self) -> bool {
+        self.with_socket(Socket::has_unsent)
+    }
+
+    fn reset_on_close(&self) {
+        self.with_socket(Socket::reset_on_close);
     }
 }

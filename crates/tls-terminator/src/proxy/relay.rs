@@ -143,8 +143,8 @@ impl Relay<'_> {
             _ if self.down.read > 0 => Phase::Relaying,
             Phase::Starting => {
                 // The ticket would have carried this. Without it, Nagle's algorithm holds the request back.
-                if let Some(socket) = self.client.socket().filter(|_| self.up.read == 0) {
-                    socket.acknowledge_now();
+                if self.up.read == 0 {
+                    self.client.with_socket(Socket::acknowledge_now);
                 }
                 Phase::HoldingTicket
             }
@@ -177,6 +177,6 @@ impl Relay<'_> {
     }
 
     fn has_unsent(&self) -> bool {
-        self.client.socket().into_iter().chain(self.upstream.socket()).any(Socket::has_unsent)
+        self.client.with_socket(Socket::has_unsent) || self.upstream.has_unsent()
     }
 }

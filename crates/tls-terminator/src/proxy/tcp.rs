@@ -57,7 +57,8 @@ struct Pair<'a> {
 impl Drop for Pair<'_> {
     fn drop(&mut self) {
         if !self.closed {
-            self.downstream.socket().into_iter().chain([&self.socket]).for_each(Socket::reset_on_close);
+            self.downstream.reset_on_close();
+            self.socket.reset_on_close();
         }
     }
 }

@@ -18,7 +18,7 @@ use super::callbacks::Choice;
 use super::ffi::clear_errors;
 use super::libssl::LibsslStream;
 use super::{Stream, handover};
-use crate::socket::deliver;
+use crate::socket::{Socket, deliver};
 
 /// One record's worth. libssl refuses more, which bounds what we buffer.
 pub(super) const MAX_EARLY_DATA: u32 = 16 * 1024;
@@ -53,9 +53,13 @@ struct Shared {
 }
 
 enum Phase {
-    Handshake { stream: LibsslStream, in_early_data: bool },
+    Handshake {
+        stream: LibsslStream,
+        in_early_data: bool,
+    },
     Confirmed(Stream),
-    Failed,
+    /// The stream's owner decides how the socket is closed. `None` only between two phases.
+    Failed(Option<Socket>),
 }
 
 impl EarlyStream {
@@ -71,15 +75,26 @@ impl EarlyStream {
             let confirmed = matches!(finished, Ok(Ok(())));
             confirm.send_replace(confirmed);
             let mut state = state.borrow_mut();
-            if let Phase::Handshake { mut stream, .. } = std::mem::replace(&mut state.phase, Phase::Failed)
-                && confirmed
+            if let Phase::Handshake { mut stream, .. } =
+                std::mem::replace(&mut state.phase, Phase::Failed(None))
             {
                 Choice::detach(stream.ssl_mut());
-                state.phase = Phase::Confirmed(handover::establish(stream));
+                state.phase = match confirmed {
+                    true => Phase::Confirmed(handover::establish(stream)),
+                    false => Phase::Failed(Some(stream.socket)),
+                };
             }
             state.wake();
         });
         (Self { shared, finisher }, Confirmation(confirmation))
+    }
+
+    pub(super) fn with_socket<T: Default>(&self, call: fn(&Socket) -> T) -> T {
+        match &self.shared.borrow().phase {
+            Phase::Handshake { stream, .. } => call(&stream.socket),
+            Phase::Confirmed(stream) => stream.with_socket(call),
+            Phase::Failed(socket) => socket.as_ref().map(call).unwrap_or_default(),
+        }
     }
 }
 
@@ -104,7 +119,10 @@ impl Shared {
                         return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
                     }
                 }
-                Err(error) => return Poll::Ready(Err(io::Error::other(error))),
+                Err(error) => {
+                    let _alert = stream.poll_send(cx);
+                    return Poll::Ready(Err(io::Error::other(error)));
+                }
             }
         }
         Poll::Ready(Ok(()))
@@ -124,7 +142,7 @@ impl Phase {
     ) -> Poll<io::Result<Pin<&mut Stream>>> {
         match self {
             Self::Confirmed(stream) => Poll::Ready(Ok(Pin::new(stream))),
-            Self::Failed => Poll::Ready(Err(io::Error::other("the handshake failed after early data"))),
+            Self::Failed(_) => Poll::Ready(Err(io::Error::other("the handshake failed after early data"))),
             Self::Handshake { .. } => {
                 *waiter = Some(cx.waker().clone());
                 Poll::Pending

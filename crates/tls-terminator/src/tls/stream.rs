@@ -30,12 +30,12 @@ macro_rules! each {
 }
 
 impl Stream {
-    /// `None` for a stream that began with early data, which only HTTP mode accepts.
-    pub(crate) fn socket(&self) -> Option<&Socket> {
+    /// Only lent for a call, since the socket of an early stream is shared with the task that ends its handshake.
+    pub(crate) fn with_socket<T: Default>(&self, call: fn(&Socket) -> T) -> T {
         match self {
-            Self::Libssl(stream) => Some(&stream.socket),
-            Self::Pipelined(stream) => Some(stream.socket()),
-            Self::Early(_) => None,
+            Self::Libssl(stream) => call(&stream.socket),
+            Self::Pipelined(stream) => call(stream.socket()),
+            Self::Early(stream) => stream.with_socket(call),
         }
     }
 }

@@ -44,8 +44,8 @@ impl Tunnel {
             Outcome::ClientFailed => Some(Failure::ClientLeft),
             Outcome::UpstreamFailed => Some(Failure::UpstreamBroke),
         };
-        if let Some(socket) = upstream.socket().filter(|_| self.record.failure.is_some()) {
-            socket.reset_on_close();
+        if self.record.failure.is_some() {
+            upstream.reset_on_close();
         }
         self.record.failure.is_none()
     }

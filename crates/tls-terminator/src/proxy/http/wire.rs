@@ -156,8 +156,8 @@ impl<'a> Wire<'a> {
 /// A response that ends with its connection must not look whole when a drain's deadline cuts it.
 impl Drop for Wire<'_> {
     fn drop(&mut self) {
-        if let Some(socket) = self.downstream.socket().filter(|_| !self.is_closed) {
-            socket.reset_on_close();
+        if !self.is_closed {
+            self.downstream.reset_on_close();
         }
     }
 }
