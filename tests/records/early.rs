@@ -1,13 +1,13 @@
 //! The hand-over of a connection that began with early data.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::sync::Arc;
+use std::sync::{Arc, Barrier};
 
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
-use test_support::{Client, Connection, PATIENCE, Upstream};
+use test_support::{Client, Connection, PATIENCE, Upstream, http_response, reset};
 
-use crate::site::{REQUEST, Site, numbered_lines};
+use crate::site::{LAYERS, REQUEST, Site, numbered_lines};
 
 /// Opens connections that share their tickets, and offer early data once they have one.
 fn with_early_data(site: &Site) -> impl Fn() -> Connection {
@@ -20,6 +20,22 @@ fn with_early_data(site: &Site) -> impl Fn() -> Connection {
         let session = ClientConnection::new(config.clone(), "localhost".try_into().unwrap()).unwrap();
         Connection { tls: StreamOwned::new(session, socket) }
     }
+}
+
+fn flush(session: &mut ClientConnection, socket: &mut TcpStream) {
+    while session.wants_write() {
+        session.write_tls(socket).unwrap();
+    }
+}
+
+fn read_without_finishing(session: &mut ClientConnection, socket: &mut TcpStream, end: &[u8]) {
+    let mut reply = Vec::new();
+    while !reply.ends_with(end) {
+        assert!(session.read_tls(socket).unwrap() > 0);
+        session.process_new_packets().unwrap();
+        session.reader().read_to_end(&mut reply).expect_err("the connection is kept alive");
+    }
+    assert!(session.is_early_data_accepted());
 }
 
 #[test]
@@ -36,20 +52,46 @@ fn records_are_pipelined_after_early_data_and_an_early_reply() {
     let mut connection = start();
     let StreamOwned { conn: session, sock: socket } = &mut connection.tls;
     session.early_data().unwrap().write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
-    while session.wants_write() {
-        session.write_tls(socket).unwrap();
-    }
+    flush(session, socket);
     // Finished is held back until the whole reply has come, so all its records are libssl's.
-    let mut reply = Vec::new();
-    while !reply.ends_with(body.as_bytes()) {
-        assert!(session.read_tls(socket).unwrap() > 0);
-        session.process_new_packets().unwrap();
-        session.reader().read_to_end(&mut reply).expect_err("the connection is kept alive");
-    }
-    assert!(session.is_early_data_accepted());
+    read_without_finishing(session, socket, body.as_bytes());
     site.assert_pipelined(1);
     last_exchange(connection);
     site.assert_pipelined(2);
+}
+
+#[test]
+fn a_connection_that_began_with_early_data_is_reset_when_its_response_is_cut() {
+    for (layer, finishes) in LAYERS.into_iter().flat_map(|layer| [(layer, false), (layer, true)]) {
+        let has_read = Arc::new(Barrier::new(2));
+        let cut = Arc::clone(&has_read);
+        let upstream = Upstream::with(move |mut stream| {
+            let mut start = [0; 8];
+            stream.read_exact(&mut start)?;
+            if &start != b"GET /cut" {
+                stream.write_all(&http_response(200, &[("Connection", "close")], b""))?;
+                return stream.read_to_end(&mut Vec::new()).map(drop);
+            }
+            stream.write_all(b"HTTP/1.0 200 OK\r\n\r\nhalf")?;
+            cut.wait();
+            reset(stream)
+        });
+        let site = Site::start(upstream, &[&layer[..], &["--mode", "http", "--early-data"]].concat());
+        let start = with_early_data(&site);
+        let mut first = start();
+        first.send(REQUEST).and_then(|()| first.read_all()).unwrap();
+
+        let StreamOwned { conn: session, sock: socket } = &mut start().tls;
+        session.early_data().unwrap().write_all(b"GET /cut HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
+        flush(session, socket);
+        read_without_finishing(session, socket, b"half");
+        if finishes {
+            flush(session, socket);
+        }
+        has_read.wait();
+        let end = socket.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
+        assert_eq!(end, Err(ErrorKind::ConnectionReset), "{layer:?}, {finishes}");
+    }
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! How a pipelined connection ends.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::sync::mpsc;
 
 use test_support::{Client, PATIENCE, Upstream, payload, reset};
 
-use crate::site::{MIB, SUITES, Site};
+use crate::site::{LAYERS, MIB, SUITES, Site};
 
 /// An upstream that reports all that it read, and whether the end was clean.
 pub(crate) fn collector() -> (Upstream, mpsc::Receiver<(Vec<u8>, bool)>) {
@@ -66,8 +66,24 @@ fn an_upstream_reset_is_not_a_clean_end() {
     );
     let mut connection = site.connect(SUITES[0]);
     connection.send(b"a").unwrap();
-    connection.read_all().unwrap_err();
+    assert_eq!(connection.read_all().unwrap_err().kind(), ErrorKind::ConnectionReset);
     site.assert_pipelined(1);
+}
+
+#[test]
+fn a_flood_of_key_updates_ends_the_connection_even_after_a_download() {
+    for layer in LAYERS {
+        let site = Site::start(Upstream::echo(), &[&layer[..], &["--access-log"]].concat());
+        let mut connection = site.connect(SUITES[0]);
+        connection.echo(payload(1, MIB)).unwrap();
+        let mut flood = Vec::new();
+        for _ in 0..5000 {
+            connection.tls.conn.refresh_traffic_keys().unwrap();
+            connection.tls.conn.write_tls(&mut flood).unwrap();
+        }
+        let _may_be_cut_off_already = connection.tls.sock.write_all(&flood);
+        site.terminator.wait_for_stdout("client_error");
+    }
 }
 
 #[test]
@@ -88,7 +104,7 @@ pub(crate) fn assert_damage_is_contained(site: &Site, reports: &mpsc::Receiver<(
         records[20_000] ^= 1;
         connection.tls.sock.write_all(&records).unwrap();
         let (read, clean) = reports.recv_timeout(PATIENCE).unwrap();
-        assert!(text[..16_384].starts_with(&read) && !clean, "{} bytes were delivered", read.len());
+        assert!(read == text[..16_384] && !clean, "{} bytes were delivered", read.len());
         let error = connection.read_all().unwrap_err().to_string();
         assert!(error.contains("BadRecordMac"), "{error}");
     }

@@ -1,4 +1,4 @@
-//! A terminator with pipelined records, in front of an upstream.
+//! A terminator with pipelined records unless its flags say otherwise, in front of an upstream.
 
 use std::net::SocketAddr;
 use std::process::Command;
@@ -7,6 +7,8 @@ use test_support::{Authority, CipherSuite, Client, Connection, KeyType, Terminat
 
 pub(crate) const MIB: usize = 1 << 20;
 pub(crate) const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+
+pub(crate) const LAYERS: [[&str; 2]; 2] = [["--records", "openssl"], ["--records", "pipelined"]];
 
 pub(crate) const SUITES: [CipherSuite; 6] = [
     CipherSuite::TLS13_AES_128_GCM_SHA256,
@@ -37,7 +39,8 @@ impl Site {
     fn run(mut command: Command, upstream: Upstream, flags: &[&str]) -> Self {
         let root = Authority::root();
         let identity = root.localhost(KeyType::Rsa2048);
-        let flags = [flags, &["--records", "pipelined", "--log-level", "debug"]].concat();
+        let layer = if flags.contains(&"--records") { &[][..] } else { &LAYERS[1] };
+        let flags = [flags, layer, &["--log-level", "debug"]].concat();
         let terminator = Terminator::spawn(command.args(Terminator::flags(&identity, &upstream, &flags)));
         Self { root, terminator, _upstream: upstream }
     }

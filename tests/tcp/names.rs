@@ -1,6 +1,7 @@
 //! What SNI chooses: the certificate, the upstream, or passthrough.
 
 use std::io::Write;
+use std::net::TcpStream;
 
 use test_support::{
     Authority, Client, Identity, KeyType, Scratch, Terminator, Upstream, Version, run, s_client,
@@ -89,6 +90,56 @@ fn one_name_has_both_an_rsa_and_an_ecdsa_certificate(backend: Backend) {
     for version in Version::ALL {
         let capable = echoed(&Client::new(&root).version(version), server.address()).unwrap();
         assert!(capable.served_by(&ecdsa), "the cheaper signature is preferred");
+    }
+}
+
+#[test]
+fn a_wildcard_serves_a_client_that_can_use_no_key_of_the_exact_name() {
+    let (root, upstream) = (Authority::root(), Upstream::echo());
+    let keys = [
+        (KeyType::Rsa2048, "rsa_pss_rsae_sha256"),
+        (KeyType::P256, "ECDSA+SHA256"),
+        (KeyType::Ed25519, "ed25519"),
+    ];
+    let issue = |name, key_type| root.intermediate().leaf(name).dns(name).key_type(key_type).issue();
+    for (own, spare) in [(0, 1), (1, 0), (2, 1), (0, 2)].map(|(own, spare)| (keys[own], keys[spare])) {
+        let (exact, wildcard) = (issue("www.shop.test", own.0), issue("*.shop.test", spare.0));
+        let files = directory(&[&exact, &wildcard]);
+        let server = Terminator::serve(&exact, &upstream, &["--cert", &files.path("")]);
+        for version in ["-tls1_2", "-tls1_3"] {
+            let both = format!("{}:{}", spare.1, own.1);
+            for (offered, expected) in
+                [(spare.1, "subject=CN=*.shop.test"), (&both, "subject=CN=www.shop.test")]
+            {
+                let mut command = s_client(&root, server.address(), "www.shop.test");
+                assert_contains(&run(command.args([version, "-sigalgs", offered])).success(), &[expected]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_client_without_a_name_gets_the_certificate_for_the_address_that_it_reached() {
+    let (ca, upstream) = (Authority::root(), Upstream::echo());
+    let first = ca.named("first.test");
+    let [local, behind_proxy] = ["127.0.0.1", "2001:db8::7"].map(|ip| ca.leaf("by address").ip(ip).issue());
+    let files = directory(&[&first, &local, &behind_proxy]);
+    let server = Terminator::serve(&first, &upstream, &["--cert", &files.path("")]);
+    for version in Version::ALL {
+        let served = |name| echoed(&Client::new(&ca).version(version).name(name), server.address()).unwrap();
+        // No client sends an address as its name.
+        assert!(served("127.0.0.1").served_by(&local) && served("first.test").served_by(&first));
+    }
+
+    let server =
+        Terminator::serve(&first, &upstream, &["--cert", &files.path(""), "--accept-proxy", "127.0.0.1"]);
+    for (reached, name, expected) in
+        [("2001:db8::7", "2001:db8::7", &behind_proxy), ("2001:db8::8", "first.test", &first)]
+    {
+        let mut socket = TcpStream::connect(server.address()).unwrap();
+        write!(socket, "PROXY TCP6 2001:db8::1 {reached} 5000 443\r\n").unwrap();
+        let connection = Client::new(&ca).name(name).without_sni().start(socket).unwrap();
+        assert!(connection.finish_handshake().unwrap().served_by(expected), "{reached}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! Tickets: they work, they never skip a check, and their keys rotate and can be shared.
+//! Tickets and session IDs: they work, they never skip a check, and their keys rotate and can be shared.
 
 use std::net::SocketAddr;
 use std::thread::sleep;
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use openssl::base64::encode_block;
 use test_support::{
-    Authority, Client, Identity, KeyType, Scratch, Terminator, Upstream, Version, eventually,
+    Authority, Client, Identity, KeyType, Resume, Scratch, Terminator, Upstream, Version, eventually,
     eventually_some, go_client, payload, run_with_input,
 };
 
@@ -18,12 +18,12 @@ on_every_backend!(a_ticket_resumes_on_any_worker_without_a_signature);
 
 fn a_ticket_resumes_on_any_worker_without_a_signature(backend: Backend) {
     let site = Site::on(backend, &[]);
-    for version in Version::ALL {
-        let client = with_ticket(site.client().version(version), site.address());
+    for way in Resume::ALL {
+        let client = with_ticket(site.client().resuming_by(way), site.address());
         assert!((0..4).all(|_| resumes(&client, site.address())));
     }
-    assert_eq!(site.server.metric("crypto_operations_total", &[("operation", "rsa_sign")]), 2.0);
-    assert_eq!(site.server.metric("handshakes_total", &[("resumed", "true")]), 8.0);
+    assert_eq!(site.server.metric("crypto_operations_total", &[("operation", "rsa_sign")]), 3.0);
+    assert_eq!(site.server.metric("handshakes_total", &[("resumed", "true")]), 12.0);
 }
 
 #[test]
@@ -44,8 +44,8 @@ fn a_ticket_from_another_name_or_listener_gets_a_full_handshake() {
     let server =
         configured(&files, &["one", "two"].map(|name| listener_table(name, &identity, &upstream)).concat());
     let (one, two) = (server.listener("one"), server.listener("two"));
-    for version in Version::ALL {
-        let client = || with_ticket(Client::new(&ca).version(version).name("a.example.test"), one);
+    for way in Resume::ALL {
+        let client = || with_ticket(Client::new(&ca).resuming_by(way).name("a.example.test"), one);
         assert!(resumes(&client(), one));
         assert!(!resumes(&client(), two));
         assert!(!with_echo(client().connect_as(one, "b.example.test").unwrap()).unwrap().resumed());
@@ -61,9 +61,9 @@ fn a_ticket_from_an_open_name_does_not_open_a_guarded_one() {
     );
     let server =
         configured(&files, &(listener_table("main", &ca.named("*.example.test"), &upstream) + &host));
-    for version in Version::ALL {
+    for way in Resume::ALL {
         let client =
-            with_ticket(Client::new(&ca).version(version).name("www.example.test"), server.address());
+            with_ticket(Client::new(&ca).resuming_by(way).name("www.example.test"), server.address());
         assert_cut_off(client.connect_as(server.address(), "admin.example.test").and_then(with_echo));
     }
 }
@@ -83,9 +83,9 @@ fn a_ticket_from_before_a_stricter_client_policy_lets_nobody_in() {
     for (before, after, identity) in changes {
         let files = Scratch::new();
         let server = configured(&files, &(table.clone() + &before));
-        let clients = Version::ALL.map(|version| {
+        let clients = Resume::ALL.map(|way| {
             with_ticket(
-                identity.into_iter().fold(Client::new(&ca).version(version), Client::identity),
+                identity.into_iter().fold(Client::new(&ca).resuming_by(way), Client::identity),
                 server.address(),
             )
         });
@@ -103,8 +103,7 @@ fn a_revoked_client_cannot_resume() {
     let revoke = |revoked: &[&Identity]| files.write("crl.pem", root.crl(&[]) + &issuer.crl(revoked));
     let site = Site::echo(&["--client-ca", &root.cert_path, "--crl", &revoke(&[])]);
     let [honest, revoked] = [&alice, &mallory].map(|identity| {
-        Version::ALL
-            .map(|version| with_ticket(site.client().version(version).identity(identity), site.address()))
+        Resume::ALL.map(|way| with_ticket(site.client().resuming_by(way).identity(identity), site.address()))
     });
     assert!(revoked.iter().all(|client| resumes(client, site.address())));
 
@@ -120,9 +119,9 @@ fn a_client_whose_certificate_has_expired_cannot_resume() {
     let site = Site::echo(&["--client-ca", &ca.cert_path]);
     let clients = eventually_some("tickets before the certificate expires", || {
         let identity = ca.leaf("brief").valid_seconds(-60, 2).issue();
-        let clients =
-            Version::ALL.map(|version| site.client().version(version).identity(&identity).resuming());
-        clients.iter().all(|client| echoed(client, site.address()).is_ok()).then_some(clients)
+        let clients = Resume::ALL.map(|way| site.client().resuming_by(way).identity(&identity));
+        let resumed = |client| echoed(client, site.address()).and_then(|_| echoed(client, site.address()));
+        clients.iter().all(|client| resumed(client).is_ok_and(|second| second.resumed())).then_some(clients)
     });
     sleep(Duration::from_secs(3));
     clients.iter().for_each(|client| assert_cut_off(echoed(client, site.address())));
@@ -133,8 +132,8 @@ fn a_resumed_client_keeps_its_identity() {
     let root = Authority::root();
     let alice = root.intermediate().leaf("alice").uri("spiffe://corp/alice").issue();
     let site = Site::echo(&["--client-ca", &root.cert_path, "--allow-cn", "alice", "--access-log"]);
-    for version in Version::ALL {
-        let client = with_ticket(site.client().version(version).identity(&alice), site.address());
+    for way in Resume::ALL {
+        let client = with_ticket(site.client().resuming_by(way).identity(&alice), site.address());
         // Twice, since a TLS 1.3 ticket that was issued on a resumption must carry the identity on.
         for _ in 0..2 {
             let peer = echoed(&client, site.address()).unwrap().local_address();
@@ -147,7 +146,7 @@ fn a_resumed_client_keeps_its_identity() {
 #[test]
 fn tickets_survive_a_reload() {
     let site = Site::echo(&[]);
-    let clients = Version::ALL.map(|version| with_ticket(site.client().version(version), site.address()));
+    let clients = Resume::ALL.map(|way| with_ticket(site.client().resuming_by(way), site.address()));
     reload(&site.server);
     assert!(clients.iter().all(|client| resumes(client, site.address())));
 }
@@ -157,12 +156,13 @@ fn a_ticket_outlives_one_rotation_but_not_three() {
     let site = Site::echo(&["--ticket-rotation", "1s"]);
     // On a stalled machine the rotations come late or together, so each case gets more than one try.
     eventually("the old key opens a ticket, and is then forgotten", || {
-        let [young, old] = [(); 2].map(|()| with_ticket(site.client(), site.address()));
+        let clients = || Resume::ALL.map(|way| with_ticket(site.client().resuming_by(way), site.address()));
+        let (young, old) = (clients(), clients());
         let issued = Instant::now();
         sleep(Duration::from_millis(1200));
-        let outlives_one = resumes(&young, site.address());
+        let outlives_one = young.iter().all(|client| resumes(client, site.address()));
         sleep(Duration::from_millis(3300).saturating_sub(issued.elapsed()));
-        outlives_one && !resumes(&old, site.address())
+        outlives_one && !old.iter().any(|client| resumes(client, site.address()))
     });
 }
 

@@ -41,7 +41,12 @@ impl<T> NameMap<T> {
 
     /// As [`get`](Self::get), without the default.
     pub(crate) fn get_named(&self, name: &str) -> Option<&T> {
-        self.exact.get(name).or_else(|| self.wildcard.get(parent(name)?))
+        self.exact.get(name).or_else(|| self.get_wildcard(name))
+    }
+
+    /// What a wildcard gives `name`, even if it has a value of its own.
+    pub(crate) fn get_wildcard(&self, name: &str) -> Option<&T> {
+        self.wildcard.get(parent(name)?)
     }
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use openssl::x509::X509;
 use rustls::client::{
-    ClientSessionMemoryCache, ClientSessionStore, Resumption, Tls12ClientSessionValue,
+    ClientSessionMemoryCache, ClientSessionStore, Resumption, Tls12ClientSessionValue, Tls12Resumption,
     Tls13ClientSessionValue,
 };
 use rustls::crypto::aws_lc_rs;
@@ -43,6 +43,20 @@ impl Version {
     }
 }
 
+/// A way to resume a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resume {
+    /// A ticket of this version.
+    Ticket(Version),
+    /// TLS 1.2's session ID, as a client without tickets uses it.
+    SessionId,
+}
+
+impl Resume {
+    /// All three.
+    pub const ALL: [Self; 3] = [Self::Ticket(Version::Tls13), Self::Ticket(Version::Tls12), Self::SessionId];
+}
+
 /// A client's settings, which are fixed by its first connection. By default it asks for `localhost`,
 /// offers both versions with X25519 first, and does not resume.
 pub struct Client {
@@ -55,6 +69,7 @@ pub struct Client {
     identity: Option<Identity>,
     sni: bool,
     resuming: bool,
+    tls12_resumption: Tls12Resumption,
     config: OnceLock<Arc<ClientConfig>>,
 }
 
@@ -71,6 +86,7 @@ impl Client {
             identity: None,
             sni: true,
             resuming: false,
+            tls12_resumption: Tls12Resumption::SessionIdOrTickets,
             config: OnceLock::new(),
         }
     }
@@ -114,6 +130,17 @@ impl Client {
     /// arrives with the first read.
     pub fn resuming(self) -> Self {
         Self { resuming: true, ..self }
+    }
+
+    /// [`Self::resuming`], in this way alone.
+    pub fn resuming_by(self, way: Resume) -> Self {
+        match way {
+            Resume::Ticket(version) => self.version(version).resuming(),
+            Resume::SessionId => Self {
+                tls12_resumption: Tls12Resumption::SessionIdOnly,
+                ..self.version(Version::Tls12).resuming()
+            },
+        }
     }
 
     /// Connects and completes the handshake. In TLS 1.3 a refused client certificate shows on the first read.
@@ -180,7 +207,8 @@ impl Client {
         config.alpn_protocols = self.alpn.clone();
         config.enable_sni = self.sni;
         config.resumption = match self.resuming {
-            true => Resumption::store(Arc::new(AnyNameStore(ClientSessionMemoryCache::new(256)))),
+            true => Resumption::store(Arc::new(AnyNameStore(ClientSessionMemoryCache::new(256))))
+                .tls12_resumption(self.tls12_resumption),
             false => Resumption::disabled(),
         };
         config

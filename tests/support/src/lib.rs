@@ -16,11 +16,11 @@ mod tools;
 mod upstream;
 mod wait;
 
-pub use client::{Client, Connection, Version};
+pub use client::{Client, Connection, Resume, Version};
 pub use http1::{Request, http_get, http_response};
 pub use keys::KeyType;
 pub use metrics::sum_series;
-pub use outside::{curl, go_client, s_client};
+pub use outside::{curl, gnutls_cli, go_client, java_client, node_client, s_client};
 pub use pki::{Authority, Identity, Leaf};
 pub use process::{Finished, Process, run, run_with_input};
 pub use rustix::process::Signal;

@@ -116,8 +116,14 @@ impl<'a> Opening<'a> {
                     .unwrap_or(Failure::new("unknown_name", "no certificate for this name")));
             }
         };
-        let handshake =
-            pin!(acceptor.accept(&self.worker.tls, (socket, received), &hello, listener.timeouts.handshake));
+        let reached = self.ends.map(|ends| ends.local.ip());
+        let handshake = pin!(acceptor.accept(
+            &self.worker.tls,
+            (socket, received),
+            &hello,
+            reached,
+            listener.timeouts.handshake
+        ));
         let (stream, negotiated) = self.within_limit(handshake).await?;
         turn::next().await;
         self.metrics.count_handshake(

@@ -1,15 +1,15 @@
 //! One listener's TLS settings, and the handshake of a client under them.
 
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bytes::BytesMut;
-use openssl::error::ErrorStack;
 use openssl::sha::Sha256;
-use openssl::ssl::{AlpnError, Ssl, SslContext, SslMode, SslOptions, SslSessionCacheMode};
+use openssl::ssl::{Ssl, SslContext, SslMode, SslOptions, SslRef, SslVersion};
 use qat_crypto::provider::Jobs;
 use qat_crypto::{Dispatcher, Operation};
 
@@ -19,7 +19,11 @@ use super::early::{EarlyStream, MAX_EARLY_DATA};
 use super::error::{Failure, SetupError};
 use super::handshake::Handshake;
 use super::libssl::LibsslStream;
-use super::{Certificates, ClientHello, Negotiated, Policy, Stream, TicketKeys, ffi, handover, providers};
+use super::selection::Selection;
+use super::{
+    Certificates, ClientHello, Negotiated, Policy, Stream, TicketKeys, extensions, ffi, handover, providers,
+    sessions,
+};
 use crate::names::NameMap;
 use crate::socket::Socket;
 
@@ -85,11 +89,9 @@ impl Acceptor {
     pub(crate) fn new(spec: AcceptorSpec) -> Result<Self, SetupError> {
         let mut builder = spec.policy.context_builder()?;
         builder.set_mode(SslMode::RELEASE_BUFFERS | SslMode::NO_AUTO_CHAIN);
-        builder.set_session_cache_mode(SslSessionCacheMode::OFF);
         // A second ticket would cost a tenth of an ECDSA handshake.
         builder.set_num_tickets(1)?;
-        // The name was dealt with before libssl saw it; this only acknowledges it.
-        builder.set_servername_callback(|_, _| Ok(()));
+        extensions::install(&mut builder, &spec.alpn)?;
         callbacks::install(&mut builder)?;
         if spec.early_data {
             builder.set_options(NO_ANTI_REPLAY);
@@ -101,14 +103,6 @@ impl Acceptor {
                 ));
             }
             handover::prepare(&mut builder);
-        }
-        if !spec.alpn.is_empty() {
-            let ours = alpn_wire_format(&spec.alpn)?;
-            builder.set_alpn_select_callback(move |_, theirs| {
-                let shared =
-                    protocols(&ours).find_map(|ours| protocols(theirs).find(|theirs| *theirs == ours));
-                shared.ok_or(AlpnError::ALERT_FATAL)
-            });
         }
         Ok(Self { spec, context: builder.build() })
     }
@@ -129,11 +123,13 @@ impl Acceptor {
     }
 
     /// `received` starts with `hello`. After early data the handshake goes on, for `timeout` at most.
+    /// `reached` is the address that the client connected to, which matters only if it gives no name.
     pub(crate) async fn accept(
         &self,
         worker: &Worker,
         (socket, received): (Socket, BytesMut),
         hello: &ClientHello,
+        reached: Option<IpAddr>,
         timeout: Duration,
     ) -> Result<(Stream, Negotiated), Failure> {
         // It gave up in the backlog, and can never answer. Signing for such clients would prolong an overload.
@@ -141,14 +137,19 @@ impl Acceptor {
             return Err(Failure::closed());
         }
         let name = hello.server_name.as_deref();
-        let mut stream = LibsslStream::new(self.new_ssl(worker, name)?, socket, received)?;
-        let (jobs, may_pause) = (Some(&worker.jobs), self.may_pause(worker, name));
+        let selection = Selection::of(&self.spec.certificates, name, reached);
+        let (jobs, may_pause) = (Some(&worker.jobs), may_pause(worker, &selection.certificates));
+        let ssl = self
+            .new_ssl(worker, name, selection)
+            .map_err(|SetupError(cause)| Failure::new("internal", cause))?;
+        let mut stream = LibsslStream::new(ssl, socket, received)?;
         let mut early_data = Vec::new();
         if hello.offers_early_data && stream.ssl.ssl().max_early_data() > 0 {
             early_data = Handshake::new(&mut stream, jobs).pausing(may_pause).until_early_data().await?;
         }
         if early_data.is_empty() {
             Handshake::new(&mut stream, jobs).pausing(may_pause).finish().await?;
+            remember_session(stream.ssl.ssl());
             Choice::detach(stream.ssl_mut());
         }
         let mut negotiated =
@@ -165,23 +166,16 @@ impl Acceptor {
         Ok((handover::establish(stream), negotiated))
     }
 
-    /// A handshake that cannot pause is spared a job, and the FIPS module the small stack of one.
-    fn may_pause(&self, worker: &Worker, name: Option<&str>) -> bool {
-        let has_rsa =
-            || self.spec.certificates.get(name).into_iter().flatten().any(|identity| identity.is_rsa());
-        match cfg!(feature = "vendored") {
-            true => worker.defers_without_rsa || has_rsa(),
-            // OpenSSL's configuration may have activated any provider.
-            false => !providers::are_fips(),
-        }
-    }
-
-    fn new_ssl(&self, worker: &Worker, name: Option<&str>) -> Result<Ssl, ErrorStack> {
-        let certificates = self.spec.certificates.get(name).cloned().unwrap_or_default();
+    fn new_ssl(&self, worker: &Worker, name: Option<&str>, selection: Selection) -> Result<Ssl, SetupError> {
+        let Selection { certificates, own } = selection;
         let client_auth = self.client_auth(name).cloned();
         let mut ssl = Ssl::new(&self.context)?;
         ssl.set_accept_state();
         certificates.iter().try_for_each(|identity| identity.install(&mut ssl))?;
+        if own < certificates.len() {
+            let is_own = |key_type| certificates[..own].iter().any(|identity| identity.key_type == key_type);
+            self.spec.policy.prefer_keys(&mut ssl, is_own)?;
+        }
         match &client_auth {
             Some(policy) => policy.install(&mut ssl)?,
             None if self.spec.early_data => ssl.set_max_early_data(MAX_EARLY_DATA)?,
@@ -211,19 +205,21 @@ impl Acceptor {
     }
 }
 
-pub(super) fn alpn_wire_format(protocols: &[impl AsRef<str>]) -> Result<Vec<u8>, SetupError> {
-    let mut wire = Vec::new();
-    for protocol in protocols.iter().map(AsRef::as_ref) {
-        let length = u8::try_from(protocol.len()).ok().filter(|length| *length > 0);
-        wire.push(length.ok_or_else(|| SetupError("an ALPN protocol has from 1 to 255 bytes".into()))?);
-        wire.extend(protocol.as_bytes());
+/// A handshake that cannot pause is spared a job, and the FIPS module the small stack of one.
+fn may_pause(worker: &Worker, certificates: &Certificates) -> bool {
+    match cfg!(feature = "vendored") {
+        true => worker.defers_without_rsa || certificates.iter().any(|identity| identity.is_rsa()),
+        // OpenSSL's configuration may have activated any provider.
+        false => !providers::are_fips(),
     }
-    Ok(wire)
 }
 
-fn protocols(mut wire: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let length = *wire.split_off_first()?;
-        wire.split_off(..usize::from(length))
-    })
+/// A session that cannot be kept costs its client no more than a full handshake next time.
+fn remember_session(ssl: &SslRef) {
+    if ssl.version2() == Some(SslVersion::TLS1_2)
+        && !ssl.session_reused()
+        && let Some((session, choice)) = ssl.session().zip(Choice::of(ssl))
+    {
+        sessions::remember(session, &choice.ticket_keys, choice.holds_until(ssl));
+    }
 }

@@ -1,7 +1,8 @@
-//! What libssl asks of us in mid-handshake: ticket keys, a ticket's validity, the OCSP staple.
+//! What libssl asks of us in mid-handshake: ticket keys, a ticket's validity, a session by its ID.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
 use std::{ptr, slice};
@@ -10,12 +11,13 @@ use foreign_types::{ForeignType, ForeignTypeRef};
 use openssl::cipher::Cipher;
 use openssl::error::ErrorStack;
 use openssl::ex_data::Index;
-use openssl::ssl::{Ssl, SslContextBuilder, SslRef, SslVersion};
+use openssl::ssl::{Ssl, SslContextBuilder, SslRef, SslSessionCacheMode, SslVersion};
 use openssl_sys as sys;
 
 use super::client_auth::ClientAuth;
 use super::ffi::{check, unix_now};
 use super::identity::Certificates;
+use super::sessions;
 use super::tickets::{NAME_LENGTH, TICKET_LIFETIME, TicketKeys};
 
 const IV_LENGTH: usize = 16;
@@ -104,27 +106,26 @@ impl Choice {
         }
     }
 
-    fn of(ssl: &SslRef) -> Option<&Self> {
+    pub(super) fn of(ssl: &SslRef) -> Option<&Self> {
         ssl.ex_data(STATICS.as_ref().ok()?.choice)?.as_ref()
+    }
+
+    /// When the client's chain or a CRL runs out, if it has just shown a certificate.
+    pub(super) fn holds_until(&self, ssl: &SslRef) -> Option<i64> {
+        self.client_auth.as_ref()?.holds_until(ssl)
     }
 }
 
 pub(super) fn install(builder: &mut SslContextBuilder) -> Result<(), ErrorStack> {
-    builder.set_status_callback(staple)?;
+    use SslSessionCacheMode as Cache;
+    builder.set_session_cache_mode(Cache::SERVER | Cache::NO_INTERNAL | Cache::NO_AUTO_CLEAR);
     // SAFETY: the context is live and not shared yet, and the callbacks have libssl's signatures.
     unsafe {
+        sys::SSL_CTX_sess_set_get_cb(builder.as_ptr(), Some(find_session));
         SSL_CTX_set_timeout(builder.as_ptr(), TICKET_LIFETIME.as_secs() as _);
         check(SSL_CTX_set_tlsext_ticket_key_evp_cb(builder.as_ptr(), ticket_key))?;
         check(SSL_CTX_set_session_ticket_cb(builder.as_ptr(), issue_ticket, resume_ticket, ptr::null_mut()))
     }
-}
-
-fn staple(ssl: &mut SslRef) -> Result<bool, ErrorStack> {
-    let response = Choice::of(ssl).zip(ssl.certificate()).and_then(|(choice, leaf)| {
-        let identity = choice.certificates.iter().find(|identity| identity.is(leaf))?;
-        identity.staple.as_ref()?.fresh().map(<[u8]>::to_vec)
-    });
-    response.map_or(Ok(false), |response| ssl.set_ocsp_status(&response).map(|()| true))
 }
 
 unsafe extern "C" fn ticket_key(
@@ -173,8 +174,9 @@ unsafe extern "C" fn issue_ticket(ssl: *mut sys::SSL, _: *mut c_void) -> c_int {
     // SAFETY: libssl passes its live SSL object, which has a session by now; the data is copied.
     without_unwinding(0, || unsafe {
         let connection = SslRef::from_ptr(ssl);
-        let client_auth = Choice::of(connection).and_then(|choice| choice.client_auth.as_ref());
-        let Some(until) = client_auth.and_then(|policy| policy.holds_until(connection)) else { return 1 };
+        let Some(until) = Choice::of(connection).and_then(|choice| choice.holds_until(connection)) else {
+            return 1;
+        };
         let until = until.to_be_bytes();
         SSL_SESSION_set1_ticket_appdata(sys::SSL_get_session(ssl), until.as_ptr(), until.len())
     })
@@ -207,6 +209,22 @@ unsafe extern "C" fn resume_ticket(
     if unix_now() < until { verdict } else { RETURN_IGNORE_RENEW }
 }
 
-fn without_unwinding(failure: c_int, body: impl FnOnce() -> c_int) -> c_int {
+unsafe extern "C" fn find_session(
+    ssl: *mut sys::SSL,
+    id: *const u8,
+    length: c_int,
+    take_reference: *mut c_int,
+) -> *mut sys::SSL_SESSION {
+    // SAFETY: libssl passes its live SSL object, an ID of that length, and a writable flag.
+    let (ssl, id) = unsafe {
+        *take_reference = 0;
+        (SslRef::from_ptr(ssl), slice::from_raw_parts(id, length as usize))
+    };
+    let found = without_unwinding(None, || sessions::find(id, &Choice::of(ssl)?.ticket_keys));
+    // Ours is the reference that libssl gets.
+    found.map_or(ptr::null_mut(), |session| ManuallyDrop::new(session).as_ptr())
+}
+
+pub(super) fn without_unwinding<T>(failure: T, body: impl FnOnce() -> T) -> T {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or(failure)
 }

@@ -10,8 +10,8 @@ use openssl::ssl::{Ssl, SslContext, SslMethod, SslMode, SslVerifyMode};
 use openssl::x509::X509;
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 
-use super::acceptor::alpn_wire_format;
 use super::error::SetupError;
+use super::extensions::alpn_wire_format;
 use super::handshake::Handshake;
 use super::libssl::LibsslStream;
 use super::{Policy, Stream};

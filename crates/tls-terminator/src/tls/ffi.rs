@@ -1,7 +1,7 @@
 //! Safe wrappers for the OpenSSL calls that the `openssl` crate lacks.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int, c_long, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
 use std::ptr;
 
 use foreign_types::ForeignTypeRef;
@@ -57,6 +57,14 @@ pub(super) fn use_certificate(
 ) -> Result<(), ErrorStack> {
     // SAFETY: all are live; OpenSSL only reads the stack, and takes references of its own.
     check(unsafe { SSL_use_cert_and_key(ssl.as_ptr(), leaf.as_ptr(), key.as_ptr(), chain.as_ptr(), 1) })
+}
+
+pub(super) fn set_signatures(ssl: &mut SslRef, list: &str) -> Result<(), ErrorStack> {
+    let list = CString::new(list).unwrap_or_default();
+    // SAFETY: this control only reads the C string.
+    check(unsafe {
+        sys::SSL_ctrl(ssl.as_ptr(), sys::SSL_CTRL_SET_SIGALGS_LIST, 0, list.as_ptr().cast_mut().cast())
+    })
 }
 
 pub(super) fn set_session_context(ssl: &mut SslRef, context: &[u8; 32]) -> Result<(), ErrorStack> {

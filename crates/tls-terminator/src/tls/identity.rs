@@ -1,5 +1,6 @@
 //! A server certificate with its chain and key, and the choice of one by name.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, LazyLock};
 
@@ -29,7 +30,8 @@ pub(crate) struct Identity {
     /// Seconds since 1970.
     pub(crate) not_after: i64,
     not_before: i64,
-    key_type: Id,
+    addresses: Vec<IpAddr>,
+    pub(super) key_type: Id,
     leaf: X509,
     chain: Stack<X509>,
     key: PKey<Private>,
@@ -72,6 +74,7 @@ impl Identity {
         let identity = Self {
             origin,
             names: names_of(&leaf),
+            addresses: addresses_of(&leaf),
             not_before: unix_time(leaf.not_before())?,
             not_after: unix_time(leaf.not_after())?,
             key_type: public.id(),
@@ -93,12 +96,13 @@ impl Identity {
         Ok(self)
     }
 
-    /// Files each certificate under its names. Unless `strict`, the first one's name is the default.
+    /// Files each certificate under its names and addresses. Unless `strict`, the first one's name is the default.
     pub(crate) fn by_name(identities: &[Arc<Self>], strict: bool) -> NameMap<Certificates> {
         let mut by_name = NameMap::<Certificates>::default();
         for identity in identities {
-            for name in &identity.names {
-                identity.join(by_name.get_or_insert_with(name, Vec::new));
+            let addresses = identity.addresses.iter().map(|address| address.to_string().into());
+            for name in identity.names.iter().cloned().chain(addresses) {
+                identity.join(by_name.get_or_insert_with(&name, Vec::new));
             }
         }
         if !strict && let Some(first) = identities.first() {
@@ -162,6 +166,18 @@ fn names_of(leaf: &X509Ref) -> Vec<Box<str>> {
     }
     let common = leaf.subject_name().entries_by_nid(Nid::COMMONNAME);
     common.filter_map(|entry| Some(names::normalize(&entry.data().to_string().ok()?))).collect()
+}
+
+fn addresses_of(leaf: &X509Ref) -> Vec<IpAddr> {
+    let address = |bytes: &[u8]| {
+        <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+    };
+    let alternatives = leaf.subject_alt_names();
+    alternatives
+        .iter()
+        .flatten()
+        .filter_map(|name| Some(address(name.ipaddress()?)?.to_canonical()))
+        .collect()
 }
 
 fn unusable(errors: &ErrorStack) -> SetupError {

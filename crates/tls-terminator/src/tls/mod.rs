@@ -8,6 +8,7 @@ mod client_auth;
 mod connector;
 mod early;
 mod error;
+mod extensions;
 mod ffi;
 pub(crate) mod files;
 mod handover;
@@ -22,7 +23,9 @@ mod paused;
 mod policy;
 mod providers;
 mod record;
+mod selection;
 mod self_signed;
+mod sessions;
 mod stream;
 mod tickets;
 

@@ -2,10 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use openssl::ssl::{SslContextBuilder, SslMethod, SslOptions, SslVersion};
+use openssl::pkey::Id;
+use openssl::ssl::{SslContextBuilder, SslMethod, SslOptions, SslRef, SslVersion};
 
 use super::error::SetupError;
-use super::providers;
+use super::{ffi, providers};
 
 /// AES-128 comes first: it is as safe in practice, and its SHA-256 handshake is the cheapest.
 const TLS13_SUITES: &[&str] =
@@ -47,9 +48,15 @@ const GROUPS: &[&[&str]] = &[
     &["P-384", "secp384r1"],
     &["P-521", "secp521r1"],
 ];
-const SIGNATURES: &str = "ECDSA+SHA256:ECDSA+SHA384:ECDSA+SHA512:ed25519:ed448:\
-    rsa_pss_rsae_sha256:rsa_pss_rsae_sha384:rsa_pss_rsae_sha512:\
-    rsa_pss_pss_sha256:rsa_pss_pss_sha384:rsa_pss_pss_sha512:RSA+SHA256:RSA+SHA384:RSA+SHA512";
+/// Best first, by the type of key that makes them.
+const SIGNATURES: [(Id, &str); 6] = [
+    (Id::EC, "ECDSA+SHA256:ECDSA+SHA384:ECDSA+SHA512"),
+    (Id::ED25519, "ed25519"),
+    (Id::ED448, "ed448"),
+    (Id::RSA, "rsa_pss_rsae_sha256:rsa_pss_rsae_sha384:rsa_pss_rsae_sha512"),
+    (Id::RSA_PSS, "rsa_pss_pss_sha256:rsa_pss_pss_sha384:rsa_pss_pss_sha512"),
+    (Id::RSA, "RSA+SHA256:RSA+SHA384:RSA+SHA512"),
+];
 /// 112 bits: no RSA below 2048, and no SHA-1 signatures.
 const SECURITY_LEVEL: u32 = 2;
 const FIRST_OPENSSL_WITH_ML_KEM: i64 = 0x3050_0000;
@@ -105,7 +112,7 @@ impl Policy {
         builder.set_ciphersuites(&tls13)?;
         builder.set_cipher_list(&tls12)?;
         builder.set_groups_list(&self.group_list()?)?;
-        builder.set_sigalgs_list(SIGNATURES)?;
+        builder.set_sigalgs_list(&SIGNATURES.map(|(_, names)| names).join(":"))?;
         builder.set_options(
             SslOptions::CIPHER_SERVER_PREFERENCE
                 | SslOptions::PRIORITIZE_CHACHA
@@ -113,6 +120,27 @@ impl Policy {
                 | SslOptions::NO_COMPRESSION,
         );
         Ok(())
+    }
+
+    /// Makes one connection use a key of another type only if its client can use none of the `preferred`.
+    pub(super) fn prefer_keys(
+        &self,
+        ssl: &mut SslRef,
+        preferred: impl Fn(Id) -> bool,
+    ) -> Result<(), SetupError> {
+        // As with most names that have both, where ECDSA is the name's own.
+        if preferred(SIGNATURES[0].0) {
+            return Ok(());
+        }
+        let mut signatures = SIGNATURES;
+        signatures.sort_by_key(|(key_type, _)| !preferred(*key_type));
+        ffi::set_signatures(ssl, &signatures.map(|(_, names)| names).join(":"))?;
+        // TLS 1.2 chooses the suite first, and Edwards keys go with ECDSA's.
+        let (_, suites) = self.suite_lists()?;
+        let mut suites: Vec<_> = suites.split(':').collect();
+        suites
+            .sort_by_key(|suite| suite.contains("ECDSA") == matches!(signatures[0].0, Id::RSA | Id::RSA_PSS));
+        Ok(ssl.set_cipher_list(&suites.join(":"))?)
     }
 
     fn suite_lists(&self) -> Result<(String, String), SetupError> {
