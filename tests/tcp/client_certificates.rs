@@ -92,6 +92,7 @@ fn a_revoked_client_is_refused_and_so_is_one_whose_issuer_has_no_list() {
     assert_refused(&site, Some(&revoked));
     wait_for_failures(&site.server, "client_revoked", 2);
     assert_refused(&site, Some(&unlisted.named("bob.test")));
+    wait_for_failures(&site.server, "client_certificate", 2);
 }
 
 #[test]
@@ -104,6 +105,7 @@ fn the_clients_of_a_revoked_intermediate_are_refused() {
     let site = Site::echo(&["--client-ca", &root.cert_path, "--crl", &lists]);
     assert_admitted(&site, Some(&sound.named("alice.test")));
     assert_refused(&site, Some(&lost.named("mallory.test")));
+    wait_for_failures(&site.server, "client_revoked", 2);
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn an_upstream_reset_never_looks_like_a_clean_end() {
         let mut connection = site.client().version(version).connect(site.address()).unwrap();
         assert_eq!(connection.read_line().unwrap(), "half");
         connection.send("!").unwrap();
-        assert_cut_off(connection.read_all());
+        assert_eq!(connection.read_all().unwrap_err().kind(), ErrorKind::ConnectionReset);
     }
 }
 
@@ -111,7 +111,7 @@ fn a_fin_without_close_notify_still_delivers_every_byte() {
         connection.send(payload(3, 3 * MIB)).unwrap();
         connection.tls.sock.shutdown(Shutdown::Write).unwrap();
         let (bytes, end) = uploads.recv_timeout(PATIENCE).unwrap();
-        assert!(bytes == payload(3, 3 * MIB), "{} bytes, then {end:?}", bytes.len());
+        assert!(bytes == payload(3, 3 * MIB) && end.is_ok(), "{} bytes, then {end:?}", bytes.len());
     }
 }
 
@@ -126,7 +126,7 @@ fn a_client_that_writes_and_closes_without_ever_reading_has_every_byte_delivered
         connection.send(payload(seed, 5000)).unwrap();
         drop(connection);
         let (bytes, end) = uploads.recv_timeout(PATIENCE).unwrap();
-        assert!(bytes == payload(seed, 5000), "{} bytes, then {end:?}", bytes.len());
+        assert!(bytes == payload(seed, 5000) && end.is_ok(), "{} bytes, then {end:?}", bytes.len());
     }
 }
 
