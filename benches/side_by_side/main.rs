@@ -48,7 +48,7 @@ struct Options {
     /// Divide the numbers of idle connections and certificates by this, for a quick trial
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
     shrink: u16,
-    /// The tls-terminator to measure [default: a fresh release build]
+    /// The tls-terminator to measure [default: $TERMINATOR_BINARY, or a fresh release build]
     #[arg(long)]
     binary: Option<PathBuf>,
     /// More flags for tls-terminator, as in --flags='--backend software'

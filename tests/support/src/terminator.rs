@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::{env, fs, thread};
 
-use crate::tools::build_directory;
+use crate::tools::{build_directory, named_binary};
 use crate::{Identity, Process, eventually, http_get, sum_series};
 
 const ADMIN: &str = "admin";
@@ -21,9 +21,9 @@ pub struct Terminator {
 }
 
 impl Terminator {
-    /// The binary that was built with the running test.
+    /// The binary that was built with the running test, unless `TERMINATOR_BINARY` names another.
     pub fn binary() -> PathBuf {
-        build_directory().join("tls-terminator")
+        named_binary().unwrap_or_else(|| build_directory().join("tls-terminator"))
     }
 
     /// A command for the binary, with no arguments and none of the caller's settings.

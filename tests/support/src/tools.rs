@@ -36,8 +36,18 @@ pub fn target_directory() -> PathBuf {
     build_directory().parent().expect("a target directory").to_owned()
 }
 
-/// Builds the release binary, and returns its path.
+/// The binary in `TERMINATOR_BINARY`, where a relative path starts at the root of the source tree.
+pub(crate) fn named_binary() -> Option<PathBuf> {
+    let path = repository().join(env::var_os("TERMINATOR_BINARY").filter(|path| !path.is_empty())?);
+    assert!(path.is_file(), "TERMINATOR_BINARY: there is no {}", path.display());
+    Some(path)
+}
+
+/// Builds the release binary and returns its path, unless `TERMINATOR_BINARY` names another.
 pub fn build_release() -> PathBuf {
+    if let Some(binary) = named_binary() {
+        return binary;
+    }
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["build", "--release", "--target-dir"]).arg(target_directory());
     // The variables that cargo sets for a benchmark would make build scripts run again.

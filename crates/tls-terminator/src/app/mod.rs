@@ -23,7 +23,14 @@ type Outcome = Result<(), Box<dyn Error>>;
 
 static VERSION: LazyLock<String> = LazyLock::new(|| {
     let backends = if cfg!(target_arch = "x86_64") { "qat, multibuffer, software" } else { "software" };
-    format!("{}\n{}\nbackends: {backends}", env!("CARGO_PKG_VERSION"), openssl::version::version())
+    // scripts/optimize.sh sets this.
+    let build = option_env!("TLS_TERMINATOR_BUILD").unwrap_or(if cfg!(debug_assertions) {
+        "debug"
+    } else {
+        "release"
+    });
+    let openssl = openssl::version::version();
+    format!("{}\n{openssl}\nbackends: {backends}\nbuild: {build}", env!("CARGO_PKG_VERSION"))
 });
 
 /// Terminates TLS, and proxies the plaintext to upstreams.
