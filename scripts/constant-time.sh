@@ -1,6 +1,8 @@
 #!/bin/bash
-# Checks, on the release build, that no secret steers a branch or an address in the multi-buffer kernels.
-# Valgrind treats the secrets as uninitialised. docs/kernels.md says what that covers.
+# usage: scripts/constant-time.sh [OPTIMIZED_BINARY]
+# Checks, on the release build or in that very binary, that no secret steers a branch or an address in the kernels.
+# Valgrind treats the secrets as uninitialised. Then this CPU's own kernels are timed, on fixed secrets against
+# random ones. docs/kernels.md says what that covers.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -14,12 +16,18 @@ if [[ $(uname -m) != x86_64 ]]; then
 fi
 have valgrind || die "valgrind is missing; run scripts/test.sh, which installs it"
 
-# The kernels take only random bytes from OpenSSL, so the system's serves, and saves compiling it once more.
-cargo build --release --locked --no-default-features --features constant-time-check/audit --bin constant-time-check
-program=${CARGO_TARGET_DIR:-target}/release/constant-time-check
-
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+
+if (($#)); then
+    # The optimized binary runs the check when it is called by this name.
+    program=$work/constant-time-check
+    ln -s "$(realpath "$1")" "$program"
+else
+    # The kernels take little from OpenSSL, so the system's serves, and saves compiling it once more.
+    cargo build --release --locked --no-default-features --features constant-time-check/audit --bin constant-time-check
+    program=${CARGO_TARGET_DIR:-target}/release/constant-time-check
+fi
 
 make_key() {
     openssl genpkey -algorithm RSA -pkeyopt "rsa_keygen_bits:$1" -pkeyopt "rsa_keygen_pubexp:$2" \
@@ -41,9 +49,20 @@ expect_leak() {
     say "Valgrind reports the planted $1"
 }
 
-under_valgrind kernels "$work"/*.pem | tee "$work/log" || die "a kernel leaks a secret or is wrong; see above"
-if grep -qw avx2 /proc/cpuinfo && grep -qw fma /proc/cpuinfo; then
-    grep -q avx2-fma "$work/log" || die "this Valgrind hides AVX2 or FMA, so that kernel went unchecked"
-fi
+expect_no_leak() {
+    under_valgrind "$@" | tee "$work/log" || die "a kernel leaks a secret or is wrong; see above"
+    if grep -qw avx2 /proc/cpuinfo && grep -qw fma /proc/cpuinfo; then
+        grep -q avx2-fma "$work/log" || die "this Valgrind hides AVX2 or FMA, so that kernel went unchecked"
+    fi
+}
+
+expect_no_leak kernels "$work"/*.pem
+expect_no_leak curves
 expect_leak leak-branch "Conditional jump or move depends on uninitialised"
 expect_leak leak-address "Use of uninitialised value"
+expect_leak curves-leak-branch "Conditional jump or move depends on uninitialised"
+
+say "timing this CPU's kernels"
+"$program" timing || die "a kernel's time depends on its secret"
+say "timing them with a planted leak"
+"$program" timing-leak || die "the timing test missed its planted leak"

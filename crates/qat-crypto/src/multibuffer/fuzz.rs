@@ -1,4 +1,4 @@
-//! The fuzz target for the kernels: each native one against OpenSSL.
+//! The fuzz target for the kernels: each native one against OpenSSL or AWS-LC.
 
 use std::array::from_fn;
 
@@ -15,11 +15,14 @@ use super::{Job, Kernel};
 const MAX_JOBS: usize = 5;
 /// A first byte from here up asks for whole operations, which take a thousand times as long as a product.
 const OPERATIONS: u8 = 0xf0;
+/// A first byte from here up to that asks for a batch on a curve.
+const CURVES: u8 = 0xc0;
 
-/// Panics if a kernel disagrees with OpenSSL.
+/// Panics if a kernel disagrees with them.
 pub fn check(mut input: &[u8]) {
     match byte(&mut input) {
         OPERATIONS.. => check_operations(input),
+        CURVES.. => super::curve::fuzz::check(input),
         size => {
             let bits = SIZES[usize::from(size) % SIZES.len()];
             Kernel::available().iter().for_each(|kernel| (kernel.fuzz_products)(bits, input));
@@ -35,6 +38,15 @@ pub fn seeds() -> Vec<Vec<u8>> {
     for first in [0, 1, 2, OPERATIONS] {
         seeds.push([first].into_iter().chain((0..3000).map(|_| rng.u8(..))).collect());
         seeds.push([&[first][..], &[1, 0xff].repeat(24)].concat());
+    }
+    for group in 0..3 {
+        let mut seed = vec![CURVES, group];
+        for kind in 0..24u8 {
+            // A scalar and a peer, each a kind and then a run of bytes.
+            seed.extend([kind, 3, rng.u8(..), 0xff, 0][..if kind % 4 < 2 { 1 } else { 5 }].iter());
+            seed.extend([kind.wrapping_mul(37), 2, rng.u8(..), rng.u8(..)]);
+            seeds.push(seed.clone());
+        }
     }
     seeds
 }
@@ -119,13 +131,13 @@ impl<F: Form> Task<F> for Products<'_> {
 }
 
 /// A run of bytes, repeated to fill `bits`, so that one mutation can make every digit extreme.
-fn pattern(input: &mut &[u8], bits: u32) -> BigNum {
+pub(super) fn pattern(input: &mut &[u8], bits: u32) -> BigNum {
     let length = usize::from(byte(input)).min(input.len());
     let run = input.split_off(..length).unwrap();
     BigNum::from_slice(&run.iter().copied().cycle().take(bits as usize / 8).collect::<Vec<_>>()).unwrap()
 }
 
-fn byte(input: &mut &[u8]) -> u8 {
+pub(super) fn byte(input: &mut &[u8]) -> u8 {
     input.split_off_first().copied().unwrap_or_default()
 }
 

@@ -1,6 +1,6 @@
-//! RSA private operations, several at a time in SIMD lanes. `docs/kernels.md` has the overview.
+//! Public-key operations, several at a time in SIMD lanes. `docs/kernels.md` has the overview.
 //!
-//! From the top down: `operation` is blinding, the CRT and the check; `power` is exponentiation;
+//! `curve` has the elliptic curves. RSA, from the top down: `operation` is blinding, the CRT and the check; `power` is exponentiation;
 //! `montgomery`, `folding` and `product` are multiplication; a `form` says how a lane holds a digit; a `vector` is an
 //! instruction set.
 
@@ -9,6 +9,8 @@
 
 #[cfg(feature = "constant-time-check")]
 pub(crate) mod audit;
+#[allow(dead_code)]
+mod curve;
 mod folding;
 mod form;
 #[cfg(any(test, fuzzing))]
@@ -24,6 +26,7 @@ mod secrecy;
 mod vector;
 mod words;
 
+pub(crate) use curve::CurveKernel;
 pub(crate) use key::LaneKey;
 use vector::InstructionSet;
 

@@ -24,7 +24,8 @@ impl<F: Form> Task<F> for &mut [Job<'_>] {
         run_batch::<F, N>(self);
         // In this order, or a signal could spill the registers to the wiped stack.
         F::Vector::clear_registers();
-        secrecy::wipe_stack::<Number<F, N>>();
+        // About twice what a batch uses. A test holds it to that.
+        secrecy::wipe_stack::<([Number<F, N>; 48], [u8; 48 << 10])>();
     }
 }
 
@@ -60,7 +61,7 @@ fn input_of(job: &Job<'_>) -> Option<Whole> {
         return None;
     }
     let input: Whole = words::from_big_endian(job.block);
-    secrecy::declassify(words::is_less(&input, &job.key.modulus)).then_some(input)
+    bool::then_some(secrecy::declassify(words::is_less(&input, &job.key.modulus)), input)
 }
 
 struct Batch<'a, F: Form, const N: usize> {

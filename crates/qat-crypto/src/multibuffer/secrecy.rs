@@ -5,7 +5,6 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 
 use openssl::error::ErrorStack;
-use subtle::Choice;
 
 pub(super) fn fill_random(bytes: &mut [u8]) -> Result<(), ErrorStack> {
     openssl::rand::rand_priv_bytes(bytes)?;
@@ -14,18 +13,33 @@ pub(super) fn fill_random(bytes: &mut [u8]) -> Result<(), ErrorStack> {
     Ok(())
 }
 
-/// The only way from a secret to a branch. Each caller's answer is one that the peer learns anyway.
-pub(super) fn declassify(choice: Choice) -> bool {
+/// The only way from a secret to a branch. Each caller's value is one that the peer learns anyway.
+pub(super) fn declassify<T: Into<Public>, Public>(value: T) -> Public {
     #[cfg(feature = "constant-time-check")]
-    let choice = super::audit::made_public(choice);
-    choice.into()
+    let value = super::audit::made_public(value);
+    value.into()
 }
 
-/// Wipes the stack below the caller, where a batch of such numbers left its temporaries and spills.
+/// Hides where a mask came from, so that the compiler cannot turn its uses into branches.
+#[inline(always)]
+pub(super) fn opaque(mask: u64) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let mut mask = mask;
+        // SAFETY: there is no instruction.
+        unsafe {
+            std::arch::asm!("/* {} */", inout(reg) mask, options(pure, nomem, nostack, preserves_flags))
+        };
+        mask
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    std::hint::black_box(mask)
+}
+
+/// Wipes as much of the stack below the caller as `Frames` takes: a batch left its temporaries and spills there.
 #[inline(never)]
-pub(super) fn wipe_stack<Number>() {
-    // About twice what a batch uses. A test holds it to that.
-    let mut frames = MaybeUninit::<([Number; 48], [u8; 48 << 10])>::uninit();
+pub(super) fn wipe_stack<Frames>() {
+    let mut frames = MaybeUninit::<Frames>::uninit();
     wipe(std::slice::from_mut(&mut frames));
 }
 

@@ -114,9 +114,12 @@ pub(super) fn are_equal(a: &[u64], b: &[u64]) -> Choice {
 }
 
 /// `-1 / odd mod 2^64`. An odd number is its own inverse to three bits, and each Newton step doubles that.
-pub(super) fn negated_inverse(odd: u64) -> u64 {
-    let step = |inverse: u64, _| inverse.wrapping_mul(2u64.wrapping_sub(odd.wrapping_mul(inverse)));
-    (0..5).fold(odd, step).wrapping_neg()
+pub(super) const fn negated_inverse(odd: u64) -> u64 {
+    let (mut inverse, mut bits) = (odd, 3);
+    while bits < 64 {
+        (inverse, bits) = (inverse.wrapping_mul(2u64.wrapping_sub(odd.wrapping_mul(inverse))), 2 * bits);
+    }
+    inverse.wrapping_neg()
 }
 
 #[inline(always)]

@@ -1,6 +1,9 @@
 //! Runs the kernels with every secret marked as uninitialised, so that Valgrind reports any branch or
-//! address that depends on one.
+//! address that depends on one. `timing` is the check for what Valgrind cannot run.
 #![allow(unsafe_code)]
+
+mod curves;
+mod timing;
 
 use std::error::Error;
 use std::hint::black_box;
@@ -8,34 +11,48 @@ use std::hint::black_box;
 use openssl::pkey::Private;
 use openssl::rsa::{Padding, Rsa};
 
-use super::{Job, Kernel, LaneKey};
+use super::{CurveKernel, Job, Kernel, LaneKey};
+use crate::Group;
 
-const USAGE: &str = "usage: constant-time-check kernels|leak-branch|leak-address KEY.pem...";
+const USAGE: &str = "usage: constant-time-check kernels|leak-branch|leak-address KEY.pem... | curves|curves-leak-branch \
+    | timing|timing-leak";
 
 /// Valgrind's client requests, from `valgrind.h` and `memcheck.h`.
 const RUNNING_ON_VALGRIND: usize = 0x1001;
 const MAKE_MEM_UNDEFINED: usize = 0x4d43_0001;
 const MAKE_MEM_DEFINED: usize = 0x4d43_0002;
 
-/// Runs the given keys on every kernel. The two `leak` modes then misuse a result, which must be reported:
-/// that shows that the marks are set, and that they last through the kernel.
+/// Runs the given RSA keys, or the curves, on every kernel. The `leak` modes then misuse a result, which must be
+/// reported: that shows that the marks are set, and that they last through the kernel.
 pub fn constant_time_check() -> Result<(), Box<dyn Error>> {
     let mut arguments = std::env::args().skip(1);
-    let use_result: fn(u8) = match arguments.next().as_deref() {
-        Some("kernels") => |_| {},
-        Some("leak-branch") => |secret| (0..secret).for_each(|step| _ = black_box(step)),
-        Some("leak-address") => |secret| _ = black_box(black_box(&[0u8; 256])[usize::from(secret)]),
+    let mode = arguments.next().unwrap_or_default();
+    let use_result: fn(u8) = match mode.as_str() {
+        "kernels" | "curves" => |_| {},
+        "leak-branch" | "curves-leak-branch" => |secret| (0..secret).for_each(|step| _ = black_box(step)),
+        "leak-address" => |secret| _ = black_box(black_box(&[0u8; 256])[usize::from(secret)]),
+        "timing" => return timing::check(false),
+        "timing-leak" => return timing::check(true),
         _ => return Err(USAGE.into()),
     };
+    if client_request(RUNNING_ON_VALGRIND, 0, 0) == 0 {
+        return Err("not running under Valgrind on x86-64, so nothing would be checked".into());
+    }
+    if mode.starts_with("curves") {
+        for group in [Group::X25519, Group::P256, Group::P384] {
+            for kernel in CurveKernel::available(group).into_iter().chain(CurveKernel::portable(group)) {
+                curves::check(kernel, use_result)?;
+                println!("ran {} on {group:?}", kernel.name());
+            }
+        }
+        return Ok(());
+    }
     let mut keys = Vec::new();
     for path in arguments {
         keys.push(Rsa::private_key_from_pem(&std::fs::read(path)?)?);
     }
     if keys.is_empty() {
         return Err(USAGE.into());
-    }
-    if client_request(RUNNING_ON_VALGRIND, 0, 0) == 0 {
-        return Err("not running under Valgrind on x86-64, so nothing would be checked".into());
     }
     for kernel in Kernel::available().into_iter().chain(Kernel::portable()) {
         check(kernel, &keys, use_result)?;

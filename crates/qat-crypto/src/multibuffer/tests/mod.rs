@@ -186,6 +186,19 @@ fn keys_of_other_shapes_are_refused() {
 
 #[test]
 fn a_batch_leaves_nothing_on_the_stack() {
+    for kernel in kernels() {
+        for bits in SIZES {
+            let key = &keys::of_size(bits)[0];
+            let mut jobs = [Job { key: &key.lanes, block: &mut key.block(&number(2)), ok: false }];
+            let left = bytes_left_on_stack(|| kernel.run(&mut jobs));
+            assert!(jobs[0].ok);
+            assert!(left <= 64, "{} left {left} bytes at {bits} bits", kernel.name());
+        }
+    }
+}
+
+/// The wipe's own call leaves a few return addresses below what it wipes.
+pub(super) fn bytes_left_on_stack<R>(batch: impl FnOnce() -> R) -> usize {
     const DEPTH: usize = 512 << 10;
     /// The frames of the callers that do the wiping, which hold only pointers.
     const CALLERS: usize = 1024;
@@ -197,17 +210,8 @@ fn a_batch_leaves_nothing_on_the_stack() {
 
     let memory = File::open("/proc/self/mem").unwrap();
     let mut stack = vec![0; DEPTH - CALLERS];
-    for kernel in kernels() {
-        for bits in SIZES {
-            let key = &keys::of_size(bits)[0];
-            let mut jobs = [Job { key: &key.lanes, block: &mut key.block(&number(2)), ok: false }];
-            let bottom = paint_stack();
-            kernel.run(&mut jobs);
-            memory.read_exact_at(&mut stack, bottom).unwrap();
-            assert!(jobs[0].ok);
-            // The wipe's own call leaves a few return addresses below what it wipes.
-            let left = stack.iter().filter(|&&byte| byte != 0).count();
-            assert!(left <= 64, "{} left {left} bytes at {bits} bits", kernel.name());
-        }
-    }
+    let bottom = paint_stack();
+    let _results = batch();
+    memory.read_exact_at(&mut stack, bottom).unwrap();
+    stack.iter().filter(|&&byte| byte != 0).count()
 }

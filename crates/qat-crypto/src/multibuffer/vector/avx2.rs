@@ -4,13 +4,24 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
+use std::slice;
 
-use super::{Doubles, InstructionSet, PerLane, Sum, intrinsics};
-use crate::multibuffer::{Kernel, form::Fma};
+use super::{Doubles, InstructionSet, Numbers, PerLane, Sum, intrinsics};
+use crate::Group;
+use crate::multibuffer::{CurveKernel, Kernel, form::Fma};
+
+const NAME: &str = "avx2-fma";
 
 pub(in crate::multibuffer) fn kernel() -> Option<Kernel> {
-    let detected = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-    detected.then(|| Kernel::of::<Fma<Avx2>>("avx2-fma"))
+    is_detected().then(|| Kernel::of::<Fma<Avx2>>(NAME))
+}
+
+pub(in crate::multibuffer) fn curve_kernel(group: Group) -> Option<CurveKernel> {
+    is_detected().then(|| CurveKernel::in_doubles::<Avx2>(NAME, group))
+}
+
+fn is_detected() -> bool {
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
 }
 
 #[derive(Clone, Copy)]
@@ -19,6 +30,7 @@ struct Avx2(__m256d);
 
 impl InstructionSet for Avx2 {
     const LANES: usize = 4;
+    const CHOICES: usize = 4;
 
     #[inline(always)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -27,7 +39,7 @@ impl InstructionSet for Avx2 {
         fn enabled<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
-        // SAFETY: only `kernel` hands this type out, after detecting both features.
+        // SAFETY: this type is handed out only inside a kernel, after detecting both features.
         unsafe { enabled(work) }
     }
 
@@ -54,6 +66,20 @@ impl InstructionSet for Avx2 {
         fn equal(self: Self, other: Self) =
             _mm256_castsi256_pd(_mm256_cmpeq_epi64(_mm256_castpd_si256(self.0), _mm256_castpd_si256(other.0)));
         fn blend(self: Self, other: Self, mask: Self) = _mm256_blendv_pd(self.0, other.0, mask.0);
+        // The permutation moves halves of lanes: numbers `2 * index` and `2 * index + 1`.
+        fn choose(values: &[u64], index: Self) = {
+            let values = transmute::<[u64; 4], __m256>(values.as_chunks().0[0]);
+            let index = _mm256_shuffle_epi32::<0b10_10_00_00>(_mm256_castpd_si256(index.0));
+            let halves = _mm256_or_si256(_mm256_add_epi32(index, index), _mm256_set1_epi64x(1 << 32));
+            _mm256_castps_pd(_mm256_permutevar8x32_ps(values, halves))
+        };
+    }
+}
+
+impl Numbers for Avx2 {
+    intrinsics! {
+        fn add(self: Self, other: Self) = _mm256_add_pd(self.0, other.0);
+        fn sub(self: Self, other: Self) = _mm256_sub_pd(self.0, other.0);
     }
 }
 
@@ -72,9 +98,22 @@ macro_rules! for_each_position {
 // compiler adds loads and moves, and spills the sums.
 impl Doubles for Avx2 {
     intrinsics! {
-        fn add(self: Self, other: Self) = _mm256_add_pd(self.0, other.0);
-        fn sub(self: Self, other: Self) = _mm256_sub_pd(self.0, other.0);
+        fn mul(self: Self, other: Self) = _mm256_mul_pd(self.0, other.0);
         fn add_product(self: Self, a: Self, b: Self) = _mm256_fmadd_pd(a.0, b.0, self.0);
+        fn pin(self: Self) = pin(self.0);
+    }
+
+    #[inline(always)]
+    fn accumulate_next(mut sum: Sum<Self>, a: Self, b: &Self) -> Sum<Self> {
+        // SAFETY: the features were detected as for `enter`.
+        unsafe { accumulate_at::<0>(slice::from_mut(&mut sum), a, slice::from_ref(b)) };
+        sum
+    }
+
+    #[inline(always)]
+    fn accumulate_first(high: Self, a: Self, b: &Self) -> Sum<Self> {
+        // SAFETY: the features were detected as for `enter`.
+        unsafe { accumulate_first(high, a, b) }
     }
 
     #[inline(always)]
@@ -88,6 +127,36 @@ impl Doubles for Avx2 {
         // SAFETY: the features were detected as for `enter`.
         for_each_position!(AT, unsafe { accumulate_crossed_at::<AT>(sums, a[0], a[1], b) });
     }
+}
+
+#[target_feature(enable = "avx2,fma")]
+#[inline]
+fn pin(mut value: __m256d) -> __m256d {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(ymm_reg) value, options(nomem, nostack, preserves_flags)) };
+    value
+}
+
+#[target_feature(enable = "avx2,fma")]
+#[inline]
+fn accumulate_first(Avx2(bias): Avx2, a: Avx2, b: &Avx2) -> Sum<Avx2> {
+    let (low, high);
+    // SAFETY: it reads only `b`, and declares every register that it changes.
+    unsafe {
+        asm!(
+            "vmovapd {high}, [{b}]",
+            "vfmadd213pd {high}, {a}, {bias}",
+            "vsubpd {low}, {bias}, {high}",
+            "vfmadd231pd {low}, {a}, [{b}]",
+            low = out(ymm_reg) low,
+            high = out(ymm_reg) high,
+            bias = in(ymm_reg) bias,
+            a = in(ymm_reg) a.0,
+            b = in(reg) b,
+            options(readonly, nostack, preserves_flags),
+        );
+    }
+    Sum { low: Avx2(low), high: Avx2(high) }
 }
 
 #[target_feature(enable = "avx2,fma")]

@@ -4,12 +4,22 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{InstructionSet, Integers, PerLane, intrinsics};
-use crate::multibuffer::{Kernel, form::Ifma};
+use super::{InstructionSet, Integers, Numbers, PerLane, intrinsics};
+use crate::Group;
+use crate::multibuffer::{CurveKernel, Kernel, form::Ifma};
+
+const NAME: &str = "avx512-ifma";
 
 pub(in crate::multibuffer) fn kernel() -> Option<Kernel> {
-    let detected = is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512ifma");
-    detected.then(|| Kernel::of::<Ifma<Avx512>>("avx512-ifma"))
+    is_detected().then(|| Kernel::of::<Ifma<Avx512>>(NAME))
+}
+
+pub(in crate::multibuffer) fn curve_kernel(group: Group) -> Option<CurveKernel> {
+    is_detected().then(|| CurveKernel::in_integers::<Avx512>(NAME, group))
+}
+
+fn is_detected() -> bool {
+    is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512ifma")
 }
 
 #[derive(Clone, Copy)]
@@ -17,6 +27,7 @@ struct Avx512(__m512i);
 
 impl InstructionSet for Avx512 {
     const LANES: usize = 8;
+    const CHOICES: usize = 16;
 
     #[inline(always)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -25,7 +36,7 @@ impl InstructionSet for Avx512 {
         fn enabled<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
-        // SAFETY: only `kernel` hands this type out, after detecting both features.
+        // SAFETY: this type is handed out only inside a kernel, after detecting both features.
         unsafe { enabled(work) }
     }
 
@@ -46,14 +57,26 @@ impl InstructionSet for Avx512 {
         fn equal(self: Self, other: Self) = _mm512_maskz_set1_epi64(_mm512_cmpeq_epi64_mask(self.0, other.0), -1);
         // The truth table is `mask ? other : self`. A mask register could suppress the load of `other`.
         fn blend(self: Self, other: Self, mask: Self) = _mm512_ternarylogic_epi64::<0xca>(mask.0, other.0, self.0);
+        fn choose(values: &[u64], index: Self) = {
+            let [first, second] = transmute::<[u64; 16], [__m512i; 2]>(values.as_chunks().0[0]);
+            _mm512_permutex2var_epi64(first, index.0, second)
+        };
+    }
+}
+
+impl Numbers for Avx512 {
+    intrinsics! {
+        fn add(self: Self, other: Self) = _mm512_add_epi64(self.0, other.0);
+        fn sub(self: Self, other: Self) = _mm512_sub_epi64(self.0, other.0);
     }
 }
 
 impl Integers for Avx512 {
     intrinsics! {
-        fn add(self: Self, other: Self) = _mm512_add_epi64(self.0, other.0);
         fn and(self: Self, other: Self) = _mm512_and_si512(self.0, other.0);
         fn shift_right_52(self: Self) = _mm512_srli_epi64::<52>(self.0);
+        fn shift_left(self: Self, bits: usize) = _mm512_sllv_epi64(self.0, _mm512_set1_epi64(bits as i64));
+        fn shift_right_signed(self: Self, bits: usize) = _mm512_srav_epi64(self.0, _mm512_set1_epi64(bits as i64));
         fn add_low_product(self: Self, a: Self, b: Self) = _mm512_madd52lo_epu64(self.0, a.0, b.0);
         fn add_high_product(self: Self, a: Self, b: Self) = _mm512_madd52hi_epu64(self.0, a.0, b.0);
     }

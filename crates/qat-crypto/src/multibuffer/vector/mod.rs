@@ -22,6 +22,8 @@ pub(super) struct Sum<V> {
 /// What every vector can do. No operation's time may depend on a lane's value.
 pub(super) trait InstructionSet: Copy {
     const LANES: usize;
+    /// How many values [`Self::choose`] takes.
+    const CHOICES: usize;
 
     /// Calls `work` in a function of its own that is compiled with these instructions. The closure, and
     /// all that it calls, must be `#[inline(always)]`, or each instruction becomes a call.
@@ -35,6 +37,8 @@ pub(super) trait InstructionSet: Copy {
     fn equal(self, other: Self) -> Self;
     /// Takes the lanes of `other` in which the mask is all ones.
     fn blend(self, other: Self, mask: Self) -> Self;
+    /// Gives each lane `values[index % CHOICES]`. All the values are loaded, and permuted in registers.
+    fn choose(values: &[u64], index: Self) -> Self;
 
     #[inline(always)]
     fn zero() -> Self {
@@ -42,18 +46,41 @@ pub(super) trait InstructionSet: Copy {
     }
 }
 
-/// Lanes as IEEE 754 doubles, rounded to nearest.
-pub(super) trait Doubles: InstructionSet {
+/// Lanes as numbers: either [`Doubles`] or [`Integers`].
+pub(super) trait Numbers: InstructionSet {
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;
+}
+
+/// Lanes as IEEE 754 doubles, rounded to nearest.
+pub(super) trait Doubles: Numbers {
+    fn mul(self, other: Self) -> Self;
     /// `self + a * b`, rounded once.
     fn add_product(self, a: Self, b: Self) -> Self;
+
+    /// Has the compiler work this value out here. Otherwise it puts the work off, and spills what that needs.
+    #[inline(always)]
+    fn pin(self) -> Self {
+        self
+    }
 
     /// Adds `a * b` to `high`, and what that lost in rounding to `low`.
     #[inline(always)]
     fn accumulate(sum: Sum<Self>, a: Self, b: Self) -> Sum<Self> {
         let high = sum.high.add_product(a, b);
         Sum { low: sum.low.add(sum.high.sub(high).add_product(a, b)), high }
+    }
+
+    /// [`Self::accumulate`] with a factor from memory, and in the order written.
+    #[inline(always)]
+    fn accumulate_next(sum: Sum<Self>, a: Self, b: &Self) -> Sum<Self> {
+        Self::accumulate(sum, a, *b)
+    }
+
+    /// The same for the first product of a sum, which has no `low` yet.
+    #[inline(always)]
+    fn accumulate_first(high: Self, a: Self, b: &Self) -> Sum<Self> {
+        Self::accumulate(Sum { low: Self::zero(), high }, a, *b)
     }
 
     /// Accumulates `a * b[i]` into each `sums[i]`.
@@ -74,10 +101,12 @@ pub(super) trait Doubles: InstructionSet {
 }
 
 /// Lanes as wrapping unsigned integers, with a multiplier that reads the low 52 bits of each factor.
-pub(super) trait Integers: InstructionSet {
-    fn add(self, other: Self) -> Self;
+pub(super) trait Integers: Numbers {
     fn and(self, other: Self) -> Self;
     fn shift_right_52(self) -> Self;
+    fn shift_left(self, bits: usize) -> Self;
+    /// Keeps the sign of a two's complement lane.
+    fn shift_right_signed(self, bits: usize) -> Self;
     /// Adds bits 0 to 51 of the product, as `vpmadd52luq` does.
     fn add_low_product(self, a: Self, b: Self) -> Self;
     /// Adds bits 52 to 103 of the product, as `vpmadd52huq` does.
@@ -91,7 +120,7 @@ macro_rules! intrinsics {
         #[inline(always)]
         fn $name($($argument: $type),*) -> Self {
             // SAFETY: the intrinsic touches no memory. The type is private to its module, which hands it
-            // out only inside a `Kernel`, after detecting the instructions.
+            // out only inside a kernel, after detecting the instructions.
             Self(unsafe { $body })
         }
     )*};

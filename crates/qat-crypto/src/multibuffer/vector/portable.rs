@@ -1,6 +1,7 @@
 //! The same instructions in plain Rust, lane by lane and bit for bit.
 
-use super::{Doubles, InstructionSet, Integers, MAX_LANES, PerLane};
+use super::{Doubles, InstructionSet, Integers, MAX_LANES, Numbers, PerLane};
+use crate::multibuffer::secrecy::opaque;
 
 const LOW_52: u64 = (1 << 52) - 1;
 
@@ -26,6 +27,7 @@ impl<const LANES: usize> Portable<LANES> {
 
 impl<const LANES: usize> InstructionSet for Portable<LANES> {
     const LANES: usize = LANES;
+    const CHOICES: usize = LANES * LANES / 4;
 
     #[inline(never)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -49,21 +51,35 @@ impl<const LANES: usize> InstructionSet for Portable<LANES> {
     }
 
     fn equal(self, other: Self) -> Self {
-        self.each(other, other, |x, y, _| u64::from(x == y).wrapping_neg())
+        self.each(other, other, |x, y, _| opaque(u64::from(x == y).wrapping_neg()))
     }
 
     fn blend(self, other: Self, mask: Self) -> Self {
         self.each(other, mask, |x, y, mask| x & !mask | y & mask)
     }
+
+    #[inline(never)]
+    fn choose(values: &[u64], index: Self) -> Self {
+        let index = Self(index.0.map(|index| index % Self::CHOICES as u64));
+        (0..).zip(&values[..Self::CHOICES]).fold(Self::zero(), |chosen, (place, &value)| {
+            chosen.blend(Self::splat(value), index.equal(Self::splat(place)))
+        })
+    }
 }
 
-impl Doubles for Portable<4> {
+impl Numbers for Portable<4> {
     fn add(self, other: Self) -> Self {
         self.each_double(other, other, |x, y, _| x + y)
     }
 
     fn sub(self, other: Self) -> Self {
         self.each_double(other, other, |x, y, _| x - y)
+    }
+}
+
+impl Doubles for Portable<4> {
+    fn mul(self, other: Self) -> Self {
+        self.each_double(other, other, |x, y, _| x * y)
     }
 
     #[inline(never)]
@@ -72,17 +88,31 @@ impl Doubles for Portable<4> {
     }
 }
 
-impl Integers for Portable<8> {
+impl Numbers for Portable<8> {
     fn add(self, other: Self) -> Self {
         self.each(other, other, |x, y, _| x.wrapping_add(y))
     }
 
+    fn sub(self, other: Self) -> Self {
+        self.each(other, other, |x, y, _| x.wrapping_sub(y))
+    }
+}
+
+impl Integers for Portable<8> {
     fn and(self, other: Self) -> Self {
         self.each(other, other, |x, y, _| x & y)
     }
 
     fn shift_right_52(self) -> Self {
         Self(self.0.map(|x| x >> 52))
+    }
+
+    fn shift_left(self, bits: usize) -> Self {
+        Self(self.0.map(|x| x << bits))
+    }
+
+    fn shift_right_signed(self, bits: usize) -> Self {
+        Self(self.0.map(|x| (x.cast_signed() >> bits).cast_unsigned()))
     }
 
     #[inline(never)]
