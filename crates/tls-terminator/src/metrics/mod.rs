@@ -36,6 +36,7 @@ pub(crate) struct Metrics {
     ingress_watch_errors: Counters,
     pub(crate) accept_errors: Counter,
     pub(crate) log_lines_dropped: Counter,
+    pub(crate) log_lines_suppressed: Counter,
 }
 
 struct HandshakeSeconds(Histogram);
@@ -75,7 +76,16 @@ impl Metrics {
         registry.register("ingresses", "Ingresses of our class, by state", self.ingresses.clone());
         registry.register("ingress_leader", "1 if this replica holds the Lease", self.ingress_leader.clone());
         registry.register("accept_errors", "Failed calls to accept", self.accept_errors.clone());
-        registry.register("log_lines_dropped", "Lines lost to a slow reader", self.log_lines_dropped.clone());
+        for (name, help, counter) in [
+            ("log_lines_dropped", "Lines lost to a slow reader or a failed write", &self.log_lines_dropped),
+            (
+                "log_lines_suppressed",
+                "Warnings held back because they came too fast",
+                &self.log_lines_suppressed,
+            ),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
         self.last_reload_successful.set(1);
         for result in ["success", "failure"] {
             self.reloads_with(result);

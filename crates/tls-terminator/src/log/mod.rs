@@ -3,30 +3,29 @@
 //! Record a client's text as a `&str` field or with `?`, never with `%` or in the message: those
 //! are the forms that the text format quotes and escapes.
 
-use std::io::{self, Write};
+mod queue;
+
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use tracing::level_filters::LevelFilter;
 use tracing::{Level, Metadata};
 use tracing_subscriber::Layer;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::layer::SubscriberExt;
 
+use self::queue::Queue;
 use crate::metrics::METRICS;
 
 /// Events with this target go to standard output, whatever the log level.
 pub(crate) const ACCESS: &str = "access";
 
-/// A second of lines at full load, and a few megabytes.
-const QUEUE_LINES: usize = 16_384;
-/// At exit, how long a stalled reader of the log may hold us up.
-const FLUSH_WAIT: Duration = Duration::from_secs(1);
-
 static OUTPUTS: OnceLock<Outputs> = OnceLock::new();
+/// Read once for each place that logs, and again after a change.
+static LEVEL: RwLock<Level> = RwLock::new(Level::INFO);
+static WARNINGS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -39,24 +38,48 @@ pub(crate) enum Format {
 pub(crate) fn init(format: Format, level: Level) {
     let outputs = OUTPUTS
         .get_or_init(|| Outputs { log: Queue::start(io::stderr()), access: Queue::start(io::stdout()) });
-    let filter = Targets::new()
-        .with_default(LevelFilter::from_level(level).min(LevelFilter::WARN))
-        .with_targets([("tls_terminator", level), ("qat_crypto", level), (ACCESS, Level::INFO)])
-        // It warns of a response that it cannot parse by quoting it, Secrets and all.
-        .with_target("kube_client", LevelFilter::OFF);
+    set_level(level);
     let layer = tracing_subscriber::fmt::layer().with_writer(outputs).with_target(false);
     let layer = match format {
         Format::Text => layer.boxed(),
         Format::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
     };
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer).with(filter));
+    let subscriber = tracing_subscriber::registry().with(layer).with(filter_fn(is_wanted));
+    let _ = tracing::subscriber::set_global_default(subscriber);
+}
+
+pub(crate) fn set_level(level: Level) {
+    if std::mem::replace(&mut *LEVEL.write().unwrap_or_else(PoisonError::into_inner), level) != level {
+        tracing::callsite::rebuild_interest_cache();
+    }
+}
+
+/// How many warnings and errors have been logged.
+pub(crate) fn warnings() -> u64 {
+    WARNINGS.load(Ordering::Relaxed)
+}
+
+fn is_wanted(event: &Metadata<'_>) -> bool {
+    let ours = *LEVEL.read().unwrap_or_else(PoisonError::into_inner);
+    let level = match event.target().split("::").next() {
+        Some(ACCESS) => Level::INFO,
+        Some("tls_terminator" | "qat_crypto") => ours,
+        // It warns of a response that it cannot parse by quoting it, Secrets and all.
+        Some("kube_client") => return false,
+        _ => ours.min(Level::WARN),
+    };
+    *event.level() <= level
 }
 
 /// Waits, briefly, until every queued line is written.
 pub(crate) fn flush() {
     if let Some(outputs) = OUTPUTS.get() {
+        let lost = outputs.access.flush_queued();
+        if lost > 0 {
+            METRICS.log_lines_dropped.inc_by(lost);
+            tracing::warn!(lines = lost, "the reader of the access log did not take its last lines");
+        }
         outputs.log.flush_queued();
-        outputs.access.flush_queued();
     }
 }
 
@@ -73,55 +96,10 @@ impl<'a> MakeWriter<'a> for &'static Outputs {
     }
 
     fn make_writer_for(&'a self, metadata: &Metadata<'_>) -> &'static Queue {
+        if *metadata.level() <= Level::WARN {
+            WARNINGS.fetch_add(1, Ordering::Relaxed);
+        }
         if metadata.target() == ACCESS { &self.access } else { &self.log }
-    }
-}
-
-struct Queue {
-    lines: SyncSender<Vec<u8>>,
-    unwritten: &'static AtomicU64,
-}
-
-impl Queue {
-    fn start(output: impl Write + Send + 'static) -> Self {
-        let (lines, queued) = mpsc::sync_channel(QUEUE_LINES);
-        let unwritten = &*Box::leak(Box::new(AtomicU64::new(0)));
-        // Without the thread the channel is closed, and lines are counted as dropped.
-        let _ = std::thread::Builder::new()
-            .name("log".into())
-            .spawn(move || write_lines(&queued, unwritten, output));
-        Self { lines, unwritten }
-    }
-
-    fn flush_queued(&self) {
-        let deadline = Instant::now() + FLUSH_WAIT;
-        while self.unwritten.load(Ordering::Acquire) > 0 && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-    }
-}
-
-fn write_lines(queued: &Receiver<Vec<u8>>, unwritten: &AtomicU64, mut output: impl Write) {
-    const LINES_PER_WRITE: usize = 64;
-    while let Ok(mut batch) = queued.recv() {
-        let more = queued.try_iter().take(LINES_PER_WRITE).map(|line| batch.extend(line)).count();
-        let _ = output.write_all(&batch);
-        unwritten.fetch_sub(1 + more as u64, Ordering::Release);
-    }
-}
-
-impl Write for &Queue {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.unwritten.fetch_add(1, Ordering::Relaxed);
-        if self.lines.try_send(line.to_vec()).is_err() {
-            self.unwritten.fetch_sub(1, Ordering::Relaxed);
-            METRICS.log_lines_dropped.inc();
-        }
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 
@@ -157,6 +135,7 @@ impl Throttle {
         }
         if window.admitted == self.burst {
             window.suppressed += 1;
+            METRICS.log_lines_suppressed.inc();
             return None;
         }
         window.admitted += 1;
