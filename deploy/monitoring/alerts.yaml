@@ -15,6 +15,24 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Certificate {{ $labels.certificate }} has expired."
+      - alert: TlsTerminatorCertificateNotLoaded
+        expr: max by (job, certificate) (tls_terminator_certificate_load_failed) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.certificate }} cannot be loaded; its last good certificate serves, if it had one."
+      - alert: TlsTerminatorCaExpiring
+        expr: min by (job, file, ca) (tls_terminator_ca_expiry_timestamp_seconds) - time() < 14 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "CA {{ $labels.ca }} in {{ $labels.file }} has expired, or will within two weeks."
+      - alert: TlsTerminatorCrlExpiring
+        expr: min by (job, file, ca) (tls_terminator_crl_expiry_timestamp_seconds) - time() < 6 * 3600
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "The CRL in {{ $labels.file }} has under six hours left; without it, clients of {{ $labels.ca }} are refused."
       - alert: TlsTerminatorReloadRefused
         expr: tls_terminator_last_reload_successful == 0
         for: 10m

@@ -94,3 +94,8 @@ pub(crate) fn assert_refused(command: &mut Command, expected: &[&str]) {
 pub(crate) fn gets_in(client: &Client, terminator: &Terminator) -> bool {
     client.connect(terminator.address()).and_then(|mut connection| connection.echo("ping")).is_ok()
 }
+
+#[track_caller]
+pub(crate) fn wait_for_reloads(terminator: &Terminator, result: &str, count: u32) {
+    terminator.wait_for_metric("reloads_total", &[("result", result)], count.into());
+}

@@ -1,6 +1,6 @@
 //! A mistake in the settings is one line that says where it is and why.
 
-use test_support::Terminator;
+use test_support::{Terminator, run};
 
 use crate::fixture::{Setup, assert_refused};
 
@@ -17,6 +17,16 @@ fn an_unknown_key_gets_its_line_and_the_nearest_valid_key() {
         setup.assert_config_refused(&setup.listener(rest), &["terminator.toml", line, hint]);
     }
     setup.assert_config_refused("listen = ':8443'", &["line 1", "[[listener]]"]);
+}
+
+#[test]
+fn a_key_that_is_like_no_valid_one_gets_no_suggestion() {
+    let setup = Setup::new();
+    for key in ["throttle_rate", "worker_processes", "root", "x", "ssl_session_cache", "bind"] {
+        let config = setup.write_config(&setup.listener(&format!("{key} = 1")));
+        let message = run(Terminator::command().args(["check", "--config", &config])).failure();
+        assert!(message.trim_end().ends_with(&format!("unknown key \"{key}\"")), "{message}");
+    }
 }
 
 #[test]

@@ -1,16 +1,18 @@
 //! Files change under a running server.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::symlink;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
 use openssl::base64::encode_block;
-use test_support::{Authority, Client, Identity, Signal, Terminator, Upstream, eventually, payload};
+use test_support::{
+    Authority, Client, Identity, Signal, Terminator, Upstream, eventually, payload, run, tool,
+};
 
-use crate::fixture::{Setup, gets_in};
+use crate::fixture::{Setup, gets_in, wait_for_reloads};
 
 #[test]
 fn a_pair_written_in_place_or_renamed_over_is_served() {
@@ -74,6 +76,58 @@ fn certificates_come_and_go_in_a_directory() {
     fs::remove_file(path).unwrap();
     eventually("its removal", || !setup.serves_name(&terminator, "added.test", &added));
     assert!(setup.serves(&terminator, &setup.identity));
+}
+
+#[test]
+fn a_bad_file_in_a_directory_keeps_its_last_good_certificate_and_holds_up_no_other() {
+    let setup = Setup::new();
+    let [broken, lost_key, stranger] =
+        ["broken.test", "key.test", "stranger.test"].map(|name| setup.ca.named(name));
+    setup.files.write("certs/a.pem", broken.bundle_pem());
+    setup.files.write("certs/b.pem", setup.identity.bundle_pem());
+    setup.files.write("certs/c.pem", stranger.bundle_pem());
+    save(&setup, "certs/d", &lost_key);
+    let terminator = setup.serve("--cert certs --client-ca ca.pem --client-auth optional");
+    setup.files.write("certs/a.pem", &broken.bundle_pem()[..300]);
+    setup.files.write("certs/c.pem", setup.ca.cert_pem());
+    setup.files.write("certs/new.pem", "");
+    fs::remove_file(setup.files.path("certs/d/tls.key")).unwrap();
+    terminator.wait_for_metric("certificate_load_failed", &[], 4.0);
+    let renewed = setup.ca.named("localhost");
+    setup.files.write("certs/b.pem", renewed.bundle_pem());
+    setup.wait_until_served(&terminator, &renewed);
+    for (name, kept) in [("broken.test", &broken), ("key.test", &lost_key), ("stranger.test", &stranger)] {
+        assert!(setup.serves_name(&terminator, name, kept), "{name}");
+    }
+    let default = setup.client().without_sni().connect_as(terminator.address(), "broken.test");
+    assert!(default.unwrap().served_by(&broken));
+    let error = terminator.wait_for_log("a.pem");
+    assert!(["ERROR", "truncated", "last good"].iter().all(|part| error.contains(part)), "{error}");
+    assert_eq!(terminator.count_log("a.pem"), 1);
+
+    // What guards access still fails as a whole.
+    setup.files.write("ca.pem", "");
+    terminator.wait_for_log("reload failed");
+    let mended = setup.ca.named("broken.test");
+    setup.files.write("certs/a.pem", mended.bundle_pem());
+    terminator.signal(Signal::HUP);
+    eventually("another failure", || terminator.count_log("reload failed") > 1);
+    assert!(setup.serves_name(&terminator, "broken.test", &broken));
+    setup.files.write("ca.pem", setup.ca.cert_pem());
+    eventually("the mended file", || setup.serves_name(&terminator, "broken.test", &mended));
+    terminator.wait_for_metric("certificate_load_failed", &[], 3.0);
+}
+
+#[test]
+fn the_log_level_follows_a_reload() {
+    let setup = Setup::new();
+    let terminator = setup.serve_config(&setup.listener(""));
+    for (level, count) in [("warn", 1), ("info", 2)] {
+        setup.write_config(&format!("log_level = '{level}'\n{}", setup.listener("")));
+        wait_for_reloads(&terminator, "success", count);
+    }
+    terminator.wait_for_log("reloaded");
+    assert_eq!([terminator.count_log("reloaded"), terminator.count_log("restart")], [1, 0]);
 }
 
 #[test]
@@ -148,6 +202,29 @@ fn sighup_reloads_and_a_file_that_we_do_not_use_does_not() {
 }
 
 #[test]
+fn no_signal_that_a_hook_might_send_ends_the_process_and_sigquit_drains() {
+    let setup = Setup::new();
+    let mut terminator = setup.serve("");
+    let mut open = setup.client().connect(terminator.address()).unwrap();
+    let send = |name: &str| {
+        let script = format!("kill -s {name} {}", terminator.pid());
+        run(Command::new(tool("bash")).args(["-c", &script])).success();
+    };
+    for name in
+        ["USR1", "USR2", "ALRM", "VTALRM", "PROF", "IO", "PWR", "PIPE", "XFSZ", "WINCH", "RTMIN", "RTMAX"]
+    {
+        send(name);
+        open.echo(name).unwrap();
+    }
+    assert!(setup.serves(&terminator, &setup.identity));
+    send("QUIT");
+    terminator.wait_for_log("draining");
+    open.echo("last").unwrap();
+    drop(open);
+    assert!(terminator.wait().success());
+}
+
+#[test]
 fn a_bad_update_is_logged_and_counted_and_does_not_block_the_next() {
     let setup = Setup::new();
     let (terminator, renewed) =
@@ -170,29 +247,12 @@ fn a_bad_update_is_logged_and_counted_and_does_not_block_the_next() {
 }
 
 #[test]
-fn a_writer_that_pauses_between_two_blocks_is_waited_for() {
-    let (setup, other) = (Setup::new(), Authority::root());
-    let terminator = setup.serve("--client-ca ca.pem");
-    // After a reload that a file caused, its directory is known to be watched.
-    setup.files.write("ca.pem", setup.ca.cert_pem() + &other.cert_pem());
-    wait_for_reloads(&terminator, "success", 1);
-    let mut file = fs::File::create(setup.files.path("ca.pem")).unwrap();
-    file.write_all(other.cert_pem().as_bytes()).unwrap();
-    terminator.wait_for_log("waits for the file's writer");
-    assert!(gets_in(&setup.client().identity(&setup.ca.named("visitor")), &terminator));
-    file.write_all(setup.ca.cert_pem().as_bytes()).unwrap();
-    drop(file);
-    wait_for_reloads(&terminator, "success", 2);
-}
-
-#[test]
 fn two_hundred_reloads_drop_no_connection_and_leak_nothing() {
     let setup = Setup::new();
     let visitor = setup.ca.named("visitor");
     setup.files.write("bundle", setup.identity.bundle_pem());
     let flags = "--cert bundle --client-ca ca.pem --health-check tcp --health-interval 1h";
-    // One huge page would be all that this test allows.
-    let terminator = Terminator::spawn(setup.command(None, flags).env("MIMALLOC_ALLOW_THP", "0"));
+    let terminator = setup.serve(flags);
     let client = setup.client().identity(&visitor);
     let mut held = client.connect(terminator.address()).unwrap();
     held.echo("first").unwrap();
@@ -257,9 +317,4 @@ fn while_connecting<T>(client: &Client, terminator: &Terminator, work: impl FnOn
 fn save(setup: &Setup, directory: &str, identity: &Identity) {
     setup.files.write(&format!("{directory}/tls.crt"), identity.chain_pem());
     setup.files.write(&format!("{directory}/tls.key"), identity.key_pem());
-}
-
-#[track_caller]
-fn wait_for_reloads(terminator: &Terminator, result: &str, count: u32) {
-    terminator.wait_for_metric("reloads_total", &[("result", result)], count.into());
 }

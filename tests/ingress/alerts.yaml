@@ -4,6 +4,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'tls_terminator_certificate_expiry_timestamp_seconds{job="a",certificate="c"}', values: 9000000x60}
+      - {series: 'tls_terminator_ca_expiry_timestamp_seconds{job="a",file="f",ca="c"}', values: 9000000x60}
+      - {series: 'tls_terminator_crl_expiry_timestamp_seconds{job="a",file="f",ca="c"}', values: 86400x60}
       - {series: 'tls_terminator_ingress_leader{job="a",instance="1"}', values: 0x60}
       - {series: 'tls_terminator_ingress_leader{job="a",instance="2"}', values: 1x60}
       - {series: 'tls_terminator_ingress_watch_errors_total{job="a",resource="Secret"}', values: 0x40 3x20}
@@ -15,6 +17,9 @@ tests:
     interval: 1m
     input_series:
       - {series: 'tls_terminator_certificate_expiry_timestamp_seconds{job="a",certificate="c"}', values: 500000x60}
+      - {series: 'tls_terminator_certificate_load_failed{job="a",certificate="c"}', values: 1x60}
+      - {series: 'tls_terminator_ca_expiry_timestamp_seconds{job="a",file="f",ca="c"}', values: 500000x60}
+      - {series: 'tls_terminator_crl_expiry_timestamp_seconds{job="a",file="f",ca="c"}', values: 7200x60}
       - {series: 'tls_terminator_ingress_leader{job="a",instance="1"}', values: 0x60}
       - {series: 'tls_terminator_ingress_watch_errors_total{job="a",resource="Secret"}', values: 0+15x60}
       - {series: 'tls_terminator_http_requests_total{job="a",route="r",status="200"}', values: 0+600x60}
@@ -24,6 +29,9 @@ tests:
         eval_time: 1h
         exp_samples:
           - {labels: '{alertname="TlsTerminatorCertificateExpiring"}', value: 1}
+          - {labels: '{alertname="TlsTerminatorCertificateNotLoaded"}', value: 1}
+          - {labels: '{alertname="TlsTerminatorCaExpiring"}', value: 1}
+          - {labels: '{alertname="TlsTerminatorCrlExpiring"}', value: 1}
           - {labels: '{alertname="TlsTerminatorHasNoLeader"}', value: 1}
           - {labels: '{alertname="TlsTerminatorCannotWatch"}', value: 1}
           - {labels: '{alertname="TlsTerminatorServerErrors"}', value: 1}

@@ -8,7 +8,7 @@ use std::process::Command;
 use regex::Regex;
 use serde_json::{Value, json};
 use test_support::kubernetes::objects;
-use test_support::{Scratch, eventually, repository, run, sum_series, tool};
+use test_support::{Authority, Scratch, Terminator, eventually, repository, run, sum_series, tool};
 
 use crate::tenant::{Tenant, https};
 
@@ -56,10 +56,23 @@ fn every_metric_that_the_dashboard_and_the_alerts_name_exists() {
         ["refused_connections_total", "http_requests_total", "handshake_failures_total", "ingress_leader"];
     eventually("counted traffic", || traffic.iter().all(|name| controller.metric(name, &[]) > 0.0));
 
-    let (metrics, text) = (controller.metrics(), file("alerts.yaml") + &file("dashboard.json"));
+    let (metrics, text) =
+        (controller.metrics() + &metrics_of_files(), file("alerts.yaml") + &file("dashboard.json"));
     let named: BTreeSet<_> =
         Regex::new(r"tls_terminator_\w+").unwrap().find_iter(&text).map(|it| it.as_str()).collect();
     assert!(named.len() > 15);
     let exists = |name: &&str| sum_series(&metrics, name, &[]).is_some();
     assert_eq!(named.into_iter().filter(|name| !exists(name)).collect::<Vec<_>>(), [""; 0]);
+}
+
+/// Those that need a CRL, and a directory of certificates with a bad file in it.
+fn metrics_of_files() -> String {
+    let (ca, files) = (Authority::root(), Scratch::new());
+    let (identity, crl) = (ca.named("localhost"), files.write("crl.pem", ca.crl(&[])));
+    files.write("certs/good.pem", identity.bundle_pem());
+    let flags = ["--cert", &files.path("certs"), "--client-ca", &ca.cert_path, "--crl", &crl];
+    let sidecar = Terminator::serve(&identity, "127.0.0.1:1", &flags);
+    files.write("certs/bad.pem", "");
+    sidecar.wait_for_metric("certificate_load_failed", &[], 1.0);
+    sidecar.metrics()
 }

@@ -11,7 +11,10 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr::{NonNull, null_mut};
 use std::time::Duration;
 
-use libmimalloc_sys::{mi_free, mi_malloc, mi_realloc, mi_usable_size};
+use libmimalloc_sys::{
+    mi_collect, mi_free, mi_malloc, mi_option_arena_purge_mult, mi_option_purge_delay, mi_option_set_default,
+    mi_realloc, mi_usable_size,
+};
 use mimalloc::MiMalloc;
 
 /// Of every kept block, and the step between the smallest sizes.
@@ -25,6 +28,8 @@ const CLASSES: usize = Class::holding(LARGEST).index + 1;
 const KEPT_BYTES: usize = 1 << 20;
 /// A kept block pins its whole page, so none is kept for long.
 const KEPT_FOR: Duration = Duration::from_secs(1);
+/// A page that one collection finds empty is due to go back to the kernel by the next.
+const PURGE_DELAY_MS: std::ffi::c_long = 500;
 
 #[global_allocator]
 static HEAP: Heap = Heap;
@@ -33,16 +38,41 @@ thread_local! {
     static STACKS: [Stack; CLASSES] = const { [const { Stack::new() }; CLASSES] };
 }
 
-/// Has this thread keep freed blocks for as long as the future is polled.
+/// As [`return_freed_memory`], and between those times has this thread keep its freed blocks.
 pub(crate) async fn keep_freed_blocks() {
     loop {
-        let _keeping = Keeping::start();
+        let keeping = Keeping::start();
         tokio::time::sleep(KEPT_FOR).await;
+        drop(keeping);
+        collect();
     }
 }
 
-/// OpenSSL declines once it has allocated anything, so call this first.
-pub(crate) fn serve_openssl() {
+/// Gives the kernel back what this thread no longer uses. mimalloc does that only in the course of allocating, so a
+/// thread that has gone quiet would keep its peak for ever.
+pub(crate) async fn return_freed_memory() {
+    loop {
+        tokio::time::sleep(KEPT_FOR).await;
+        collect();
+    }
+}
+
+fn collect() {
+    // SAFETY: it frees only pages without a live block.
+    unsafe { mi_collect(false) }
+}
+
+/// OpenSSL declines our allocator once it has allocated anything, so call this first.
+pub(crate) fn start() {
+    // SAFETY: no other thread runs yet.
+    unsafe {
+        mi_option_set_default(mi_option_purge_delay, PURGE_DELAY_MS);
+        mi_option_set_default(mi_option_arena_purge_mult, 1);
+    }
+    serve_openssl();
+}
+
+fn serve_openssl() {
     type Malloc = extern "C" fn(usize, *const c_char, c_int) -> *mut c_void;
     type Realloc = unsafe extern "C" fn(*mut c_void, usize, *const c_char, c_int) -> *mut c_void;
     type Free = unsafe extern "C" fn(*mut c_void, *const c_char, c_int);

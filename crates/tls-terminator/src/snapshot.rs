@@ -1,5 +1,6 @@
 //! Everything that is being served, validated and immutable. Flags, files and Kubernetes each make one.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use crate::log;
 use crate::metrics::METRICS;
 use crate::names::NameMap;
 use crate::route::Router;
-use crate::tls::{Acceptor, Identity, Providers, TicketKeys};
+use crate::tls::{Acceptor, Dated, Identity, Providers, TicketKeys};
 use crate::upstream::Upstream;
 
 /// The ALPN names of what [`Service::Http`] speaks, best first.
@@ -25,9 +26,23 @@ pub(crate) struct Snapshot {
     pub(crate) upstreams: Vec<Arc<Upstream>>,
     /// Every certificate that a listener holds, for expiry warnings and metrics.
     pub(crate) certificates: Vec<Arc<Identity>>,
+    /// Of every CA and CRL that peers are checked against.
+    pub(crate) dates: Vec<Dated>,
+    /// The files in certificate directories that could not be loaded, each with why.
+    pub(crate) bad_certificates: BTreeMap<String, String>,
+    /// `None` leaves it as it is.
+    pub(crate) log_level: Option<tracing::Level>,
     pub(crate) limits: Limits,
     /// `None` leaves the keys to the process, which rotates them in memory.
     pub(crate) ticket_keys: Option<Arc<TicketKeys>>,
+}
+
+impl Snapshot {
+    /// Logs what has expired or soon will, each at most once a day.
+    pub(crate) fn warn_about_dates(&self) {
+        self.certificates.iter().for_each(|certificate| certificate.warn_about_dates());
+        self.dates.iter().for_each(Dated::warn_about_dates);
+    }
 }
 
 pub(crate) struct Listener {

@@ -12,6 +12,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use qat_crypto::{Backend, DeviceState, Engine, Fallback, Histogram, Operation};
 
 use super::Status;
+use crate::tls::{Dated, DatedKind};
 use crate::upstream::Endpoint;
 
 pub(super) struct State {
@@ -101,7 +102,26 @@ impl State {
             "certificate_expiry_timestamp_seconds",
             "When each certificate expires",
             expiries.into_iter().map(|(origin, time)| ([("certificate", origin)], ConstGauge::new(time))),
-        )
+        )?;
+        out.family(
+            "certificate_load_failed",
+            "1 for each file in a certificate directory that cannot be loaded",
+            snapshot.bad_certificates.keys().map(|file| ([("certificate", &**file)], flag(true))),
+        )?;
+        for (name, help, of_authorities) in [
+            ("ca_expiry_timestamp_seconds", "When each CA certificate expires", true),
+            ("crl_expiry_timestamp_seconds", "When the first of a CA's CRLs in a file expires", false),
+        ] {
+            let mut first = BTreeMap::new();
+            let wanted = |dated: &&Dated| (dated.kind == DatedKind::Authority) == of_authorities;
+            for dated in snapshot.dates.iter().filter(wanted).filter(|dated| dated.valid.end < i64::MAX) {
+                let end = first.entry((&*dated.origin, &*dated.name)).or_insert(dated.valid.end);
+                *end = dated.valid.end.min(*end);
+            }
+            let series = |((file, ca), end)| ([("file", file), ("ca", ca)], ConstGauge::new(end));
+            out.family(name, help, first.into_iter().map(series))?;
+        }
+        Ok(())
     }
 }
 

@@ -9,16 +9,17 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::runtime::Builder;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::Signal;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, interval_at, sleep, timeout};
 
 use super::Outcome;
 use super::server::Server;
+use super::signals::Signals;
 use crate::address::Address;
-use crate::admin;
 use crate::listener::Binder;
 use crate::snapshot::{Process, Publisher, Snapshot};
+use crate::{admin, heap};
 
 const DATE_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 /// On a shared port, the time for half-open connections to complete: a long round trip.
@@ -35,6 +36,7 @@ pub(super) fn run<F: Future<Output = Result<(), String>>>(
 ) -> Outcome {
     raise_descriptor_limit();
     let runtime = Builder::new_current_thread().enable_all().build()?;
+    runtime.spawn(heap::return_freed_memory());
     let outcome = runtime.block_on(async {
         let mut signals = Signals::new()?;
         let serving = first.is_some();
@@ -49,6 +51,7 @@ pub(super) fn run<F: Future<Output = Result<(), String>>>(
             Ok(Err(error)) = failure => Err(error.into()),
             never = tend(process, &server, &mut signals.hangup, &hangup) => match never {},
             _ = signals.terminate.recv() => Ok(process.drain_delay),
+            _ = signals.quit.recv() => Ok(process.drain_delay),
             _ = signals.interrupt.recv() => Ok(Duration::ZERO),
         };
         if let Ok(delay) = outcome {
@@ -67,30 +70,6 @@ pub(super) fn run<F: Future<Output = Result<(), String>>>(
     });
     runtime.shutdown_background();
     outcome
-}
-
-/// For the first load, which can take seconds. tokio's handler stays when its runtime has gone.
-pub(super) fn survive_hangups() -> io::Result<()> {
-    Builder::new_current_thread()
-        .enable_io()
-        .build()?
-        .block_on(async { signal(SignalKind::hangup()).map(drop) })
-}
-
-struct Signals {
-    hangup: Signal,
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    fn new() -> io::Result<Self> {
-        Ok(Self {
-            hangup: signal(SignalKind::hangup())?,
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
-    }
 }
 
 #[derive(Clone)]
@@ -152,6 +131,7 @@ fn spawn_source<F: Future<Output = Result<(), String>>>(
 ) -> io::Result<oneshot::Receiver<Result<(), String>>> {
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let (report, outcome) = oneshot::channel();
+    runtime.spawn(heap::return_freed_memory());
     std::thread::Builder::new()
         .name("source".into())
         .spawn(move || report.send(runtime.block_on(async { source().await })))?;
@@ -172,7 +152,7 @@ async fn tend(process: &Process, server: &Handle, hangups: &mut Signal, source: 
             _ = heartbeat.tick(), if watchdog.is_some() => drop(sd_notify::notify(&[NotifyState::Watchdog])),
             _ = date_check.tick() => {
                 let snapshot = server.lock().status.snapshot.load_full();
-                snapshot.certificates.iter().for_each(|certificate| certificate.warn_about_dates());
+                snapshot.warn_about_dates();
             }
         }
     }

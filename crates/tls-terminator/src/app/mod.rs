@@ -1,11 +1,14 @@
 //! The command line, and the life of the process.
 
+mod begin;
+mod check;
 mod demo;
 mod lifecycle;
 mod manual;
 mod probe;
 mod report;
 mod server;
+mod signals;
 mod speed;
 mod worker;
 
@@ -15,8 +18,8 @@ use std::sync::LazyLock;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::begin::begin;
 use crate::listener::Binder;
-use crate::snapshot::Process;
 use crate::{config, ingress, log, tls};
 
 type Outcome = Result<(), Box<dyn Error>>;
@@ -46,7 +49,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Load and validate everything, and bind nothing
-    Check(Box<config::Args>),
+    Check(Box<check::Args>),
     /// Serve on loopback with a throwaway certificate and a built-in upstream
     Demo(demo::Args),
     /// Serve the Ingresses of a Kubernetes cluster
@@ -62,7 +65,7 @@ enum Command {
 
 /// Runs the program with the process's arguments. Call it first, before any other thread starts.
 pub fn main() -> ExitCode {
-    crate::heap::serve_openssl();
+    crate::heap::start();
     let binder = Binder::inherit();
     let outcome = run(Cli::parse(), binder);
     log::flush();
@@ -76,12 +79,15 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli, binder: Binder) -> Outcome {
+    if let None | Some(Command::Demo(_) | Command::Ingress(_)) = cli.command {
+        signals::survive_harmless()?;
+    }
     if let Some(Command::Demo(_) | Command::Probe(_) | Command::Speed(_)) = cli.command {
         tls::Providers::Ours.load()?;
     }
     match cli.command {
         None => serve(cli.serve, binder),
-        Some(Command::Check(args)) => check(*args),
+        Some(Command::Check(args)) => check::run(*args),
         Some(Command::Demo(args)) => demo::run(args, binder),
         Some(Command::Ingress(args)) => serve_ingresses(*args, binder),
         Some(Command::Manual(args)) => manual::run(args, Cli::command()),
@@ -91,10 +97,9 @@ fn run(cli: Cli, binder: Binder) -> Outcome {
 }
 
 fn serve(args: config::Args, binder: Binder) -> Outcome {
-    lifecycle::survive_hangups()?;
     let (mut source, process) = config::Source::open(args)?;
     begin(&process)?;
-    let first = source.load()?;
+    let first = source.load_first()?;
     lifecycle::run(&process, binder, Some(first), move |publisher| source.watch(publisher))
 }
 
@@ -102,29 +107,4 @@ fn serve_ingresses(args: ingress::Args, binder: Binder) -> Outcome {
     let process = args.process.process()?;
     begin(&process)?;
     lifecycle::run(&process, binder, None, move |publisher| ingress::run(args, publisher))
-}
-
-fn check(args: config::Args) -> Outcome {
-    let (mut source, process) = config::Source::open(args)?;
-    begin(&process)?;
-    let snapshot = source.load()?;
-    snapshot.certificates.iter().for_each(|certificate| certificate.warn_about_dates());
-    log::flush();
-    let (listeners, certificates) = (snapshot.listeners.len(), snapshot.certificates.len());
-    println!(
-        "ok: {listeners} listener(s), {certificates} certificate(s), {} upstream(s)",
-        snapshot.upstreams.len()
-    );
-    Ok(())
-}
-
-fn begin(process: &Process) -> Outcome {
-    log::init(process.log_format, process.log_level);
-    process.providers.load()?;
-    match &process.providers {
-        tls::Providers::Ours => {}
-        tls::Providers::Others(names) => tracing::info!(?names, "these providers take the place of ours"),
-        tls::Providers::Fips => tracing::info!("FIPS mode: only the FIPS provider is used"),
-    }
-    Ok(())
 }

@@ -15,6 +15,7 @@ use super::worker::{self, Shared, Workers};
 use crate::address::Address;
 use crate::admin::Status;
 use crate::listener::{Admission, Binder, Duplicate, Front, ListeningSocket};
+use crate::log;
 use crate::metrics::ListenerMetrics;
 use crate::snapshot::{Listener, Process, Snapshot};
 use crate::tls::{TicketKey, TicketKeys};
@@ -110,7 +111,8 @@ impl Server {
         for closed in previous.values() {
             tracing::info!(address = %closed.socket.address, "closed a listener");
         }
-        snapshot.certificates.iter().for_each(|certificate| certificate.warn_about_dates());
+        snapshot.log_level.into_iter().for_each(log::set_level);
+        snapshot.warn_about_dates();
         self.status.snapshot.store(Arc::new(snapshot));
         self.status.loaded.store(true, Ordering::Release);
     }

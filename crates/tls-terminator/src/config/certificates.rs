@@ -1,5 +1,6 @@
 //! A listener's certificates, from the files and directories that it names.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use zeroize::Zeroizing;
 
 use super::directory::{self, Paths};
-use super::disk::{File, SMALL_FILE, Unreadable, digest_of};
+use super::files::{File, SMALL_FILE, Unreadable, digest_of};
 use super::loader::Loader;
 use super::section::{Field, Section};
 use super::{Error, values};
@@ -25,6 +26,16 @@ pub(super) enum Loaded {
     Served(Arc<Identity>, Option<Error>),
     /// An error where the file was named, and passed over in a directory.
     NotForServing(Error),
+}
+
+/// A file or subdirectory of a directory that gave no certificate.
+struct Bad {
+    /// How many good ones stand before it. The order matters, since the first is the default.
+    at: usize,
+    path: PathBuf,
+    error: Error,
+    /// It is of another kind, such as a CA's certificate.
+    is_sound: bool,
 }
 
 /// The settings that named the files, for messages.
@@ -104,14 +115,61 @@ impl Loader<'_> {
 
     fn directory(&mut self, path: &Path, request: &Request<'_>) -> Result<Vec<Arc<Identity>>, Error> {
         let found = directory::certificates(&mut self.cache.disk, path)
-            .map_err(|(path, cause)| request.cert.file_error(&path, cause))?;
+            .map_err(|cause| cause.blame(request.cert, path))?;
         let mut identities = Vec::with_capacity(found.len());
-        for paths in &found {
-            identities.extend(self.certificate(paths, None, request)?.ok());
+        let mut bad = Vec::new();
+        for entry in found {
+            match entry {
+                Ok(paths) => match self.certificate(&paths, None, request) {
+                    Ok(Ok(identity)) => identities.push(identity),
+                    Ok(Err(error)) => {
+                        bad.push(Bad { at: identities.len(), path: paths.cert, error, is_sound: true })
+                    }
+                    Err(error) => {
+                        bad.push(Bad { at: identities.len(), path: paths.cert, error, is_sound: false })
+                    }
+                },
+                Err((path, cause)) => {
+                    let error = cause.blame(request.cert, &path);
+                    bad.push(Bad { at: identities.len(), path, error, is_sound: false });
+                }
+            }
         }
+        let identities = self.with_last_good(identities, bad)?;
         if identities.is_empty() {
             return Err(request.cert.file_error(path, "the directory holds no certificate with a key"));
         }
+        Ok(identities)
+    }
+
+    /// On a reload one site's bad file must not hold up the others, so what it last held serves in its place.
+    fn with_last_good(
+        &mut self,
+        good: Vec<Arc<Identity>>,
+        bad: Vec<Bad>,
+    ) -> Result<Vec<Arc<Identity>>, Error> {
+        let Some(served) = self.cache.served.as_ref().filter(|_| !bad.is_empty()) else {
+            return bad.into_iter().find(|bad| !bad.is_sound).map_or(Ok(good), |bad| Err(bad.error));
+        };
+        let mut by_origin = HashMap::new();
+        for identity in served {
+            let file = Path::new(&identity.origin);
+            by_origin.extend([file].into_iter().chain(file.parent()).map(|path| (path, identity)));
+        }
+        let (mut good, mut identities, mut taken) = (good.into_iter(), Vec::new(), 0);
+        for Bad { at, path, error, is_sound } in bad {
+            identities.extend(good.by_ref().take(at - std::mem::replace(&mut taken, at)));
+            let last_good = by_origin.get(&*path).copied();
+            identities.extend(last_good.cloned());
+            if !error.is_premature && (!is_sound || last_good.is_some()) {
+                let outcome =
+                    last_good.map_or("it is left out", |_| "its last good certificate keeps serving");
+                self.snapshot
+                    .bad_certificates
+                    .insert(path.display().to_string(), format!("{error}; {outcome}"));
+            }
+        }
+        identities.extend(good);
         Ok(identities)
     }
 
@@ -133,7 +191,7 @@ impl Loader<'_> {
                 Err(Unreadable::Missing) => {
                     self.warnings.insert(not_stapled(&request.ocsp.file_error(path, Unreadable::Missing)));
                 }
-                Err(cause) => return Err(request.ocsp.file_error(path, cause)),
+                Err(cause) => return Err(cause.blame(request.ocsp, path)),
             }
         }
         let digests =

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::disk::{Digest, LARGE_FILE, digest_of};
+use super::files::{Digest, LARGE_FILE, digest_of};
 use super::loader::Loader;
 use super::section::Section;
 use super::{Error, schema, values};
-use crate::tls::{Allow, ClientAuth, ClientAuthSpec, files};
+use crate::tls::files::Role;
+use crate::tls::{Allow, ClientAuth, ClientAuthSpec};
 
 /// OpenSSL's own limit.
 const MAX_DEPTH: u32 = 100;
@@ -61,14 +62,23 @@ impl Loader<'_> {
         let slot = format!("{:?}", (paths, spec.optional, &spec.allow, spec.max_depth));
         let from = digest_of(ca_files.iter().chain(&crl_files).map(|file| file.digest));
         let policy = self.cache.client_policies.get(slot, from, || {
+            // A file may be named as both, and is then read once.
+            let (both, crl_files): (Vec<_>, Vec<_>) =
+                crl_files.into_iter().partition(|crl| ca_files.iter().any(|ca| ca.digest == crl.digest));
             for file in ca_files {
-                spec.authorities.extend(file.parse(&ca, files::authorities)?);
+                match crl.as_ref().filter(|_| both.iter().any(|crl| crl.digest == file.digest)) {
+                    Some(crl) => file.add_to(&mut spec.trust, crl, Role::Both)?,
+                    None => file.add_to(&mut spec.trust, &ca, Role::Authorities)?,
+                }
             }
             for (file, crl) in crl_files.into_iter().zip(crl.iter().cycle()) {
-                spec.crls.extend(file.parse(crl, files::crls)?);
+                file.add_to(&mut spec.trust, crl, Role::Crls)?;
             }
-            ClientAuth::new(spec).map_err(|cause| ca.error(cause))
+            let blamed = crl.as_ref().filter(|_| !spec.trust.crls.is_empty() && !ca.values.is_empty());
+            ClientAuth::new(spec).map_err(|cause| blamed.unwrap_or(&ca).error(cause))
         })?;
+        self.warnings.extend(policy.warnings());
+        self.snapshot.dates.extend(policy.dates.iter().cloned());
         Ok(Clients { policy: Some(Some(policy)), checked })
     }
 }

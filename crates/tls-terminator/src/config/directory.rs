@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::disk::{Disk, Listing, Unreadable};
+use super::files::{Disk, Listing, Unreadable};
 
 const CERTIFICATE_EXTENSIONS: &[&str] = &["pem", "crt", "cer", "cert", "der", "p12", "pfx"];
 const KEY_ENDINGS: &[&str] = &[".key", ".key.pem", "-key.pem"];
@@ -16,29 +16,35 @@ pub(super) struct Paths {
     pub(super) ocsp: Option<PathBuf>,
 }
 
-/// An error names the directory or subdirectory that cannot be read.
-pub(super) fn certificates(disk: &mut Disk, directory: &Path) -> Result<Vec<Paths>, (PathBuf, Unreadable)> {
-    let mut list = |path: &Path| disk.list(path).map_err(|cause| (path.to_owned(), cause));
-    let names = list(directory)?;
+/// A certificate's files, or a subdirectory that cannot be read.
+pub(super) type Entry = Result<Paths, (PathBuf, Unreadable)>;
+
+pub(super) fn certificates(disk: &mut Disk, directory: &Path) -> Result<Vec<Entry>, Unreadable> {
+    let names = disk.list(directory)?;
     let usual = usual_pair(&names);
     let mut found = Vec::new();
     for (name, &is_plain_file) in &*names {
         if let Some((cert, key)) = usual.filter(|(cert, _)| cert == name) {
-            found.push(paths(directory, &names, cert, Some(key)));
+            found.push(Ok(paths(directory, &names, cert, Some(key))));
         } else if is_key(name) || is_part_of(usual, name) {
             continue;
         } else if is_certificate(name) {
-            found.push(paths(directory, &names, name, key_for(&names, name).as_deref()));
+            found.push(Ok(paths(directory, &names, name, key_for(&names, name).as_deref())));
         } else if !is_plain_file && directory.join(name).is_dir() {
-            let subdirectory = directory.join(name);
-            let names = list(&subdirectory)?;
-            // A key that is missing is then reported, where the certificate would otherwise just vanish.
-            let lone = || USUAL_PAIRS.iter().copied().find(|(cert, _)| names.contains_key(*cert));
-            let pair = usual_pair(&names).or_else(lone);
-            found.extend(pair.map(|(cert, key)| paths(&subdirectory, &names, cert, Some(key))));
+            found.extend(subdirectory(disk, directory.join(name)));
         }
     }
     Ok(found)
+}
+
+fn subdirectory(disk: &mut Disk, directory: PathBuf) -> Option<Entry> {
+    let names = match disk.list(&directory) {
+        Ok(names) => names,
+        Err(cause) => return Some(Err((directory, cause))),
+    };
+    // A key that is missing is then reported, where the certificate would otherwise just vanish.
+    let lone = || USUAL_PAIRS.iter().copied().find(|(cert, _)| names.contains_key(*cert));
+    usual_pair(&names).or_else(lone).map(|(cert, key)| Ok(paths(&directory, &names, cert, Some(key))))
 }
 
 fn usual_pair(names: &Listing) -> Option<(&'static str, &'static str)> {

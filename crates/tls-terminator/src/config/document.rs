@@ -135,9 +135,20 @@ fn unknown_key(name: &str, groups: Groups) -> String {
         return format!("unknown key {name:?} at the top: it belongs under a [[listener]] line");
     }
     let plain = name.to_lowercase().replace('-', "_");
+    // A slip of the fingers, the start or end of the name alone, or the name with a word added.
+    let is_close = |key: &&Key| {
+        let (short, long) =
+            if plain.len() < key.name.len() { (&*plain, key.name) } else { (key.name, &*plain) };
+        strsim::osa_distance(&plain, key.name) <= (long.len() / 4).clamp(1, 3)
+            || short.len() >= 3
+                && 3 * short.len() >= long.len()
+                && (long.starts_with(short) || long.ends_with(short))
+    };
     let likeness = |key: &&Key| {
         strsim::jaro_winkler(&plain, key.name) + strsim::normalized_levenshtein(&plain, key.name)
     };
-    let nearest = schema::keys(groups).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    format!("unknown key {name:?}; the nearest valid key is {:?}", nearest.map_or("", |key| key.name))
+    match schema::keys(groups).filter(is_close).max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) => format!("unknown key {name:?}; the nearest valid key is {:?}", nearest.name),
+        None => format!("unknown key {name:?}"),
+    }
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::certificates::Loaded;
-use super::disk::Disk;
+use super::files::Disk;
 use super::memo::Memo;
 use super::section::Section;
 use super::{Error, process};
 use crate::address::Address;
 use crate::route::{Backend, BackendTls};
 use crate::snapshot::Snapshot;
-use crate::tls::ClientAuth;
+use crate::tls::{ClientAuth, Dated, Identity};
 use crate::upstream::Upstream;
 
 /// What one load leaves for the next, which then parses only the files that have changed.
@@ -20,7 +20,9 @@ pub(super) struct Cache {
     pub(super) disk: Disk,
     pub(super) certificates: Memo<Loaded>,
     pub(super) client_policies: Memo<Arc<ClientAuth>>,
-    pub(super) backend_tls: Memo<Arc<BackendTls>>,
+    pub(super) backend_tls: Memo<(Arc<BackendTls>, Vec<Dated>)>,
+    /// The certificates of the last good load; `None` before the first.
+    pub(super) served: Option<Vec<Arc<Identity>>>,
 }
 
 pub(super) struct Loader<'a> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 
 use super::Error;
-use super::disk::Digest;
+use super::files::Digest;
 
 pub(super) struct Memo<T>(HashMap<OsString, Made<T>>);
 

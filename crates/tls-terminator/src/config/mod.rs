@@ -1,13 +1,13 @@
 //! Flags, environment and the TOML file, as a source of snapshots.
 //!
 //! `flags` and `document` read what `schema` allows into one form, a `Section`. `Loader` builds a snapshot
-//! from that, reading files through `disk`, which `watch` then follows.
+//! from that, reading files through `files`, which then follows them.
 
 mod certificates;
 mod clients;
 mod directory;
-mod disk;
 mod document;
+mod files;
 mod flags;
 mod listener;
 mod loader;
@@ -21,28 +21,26 @@ mod schema;
 mod section;
 mod upstreams;
 mod values;
-mod watch;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::time::Instant;
+use tokio::time::sleep;
 
-use self::disk::{CONFIG_FILE, Disk};
+use self::files::{CONFIG_FILE, Disk, STEADY, Unreadable, Watcher};
 use self::flags::Flags;
 use self::loader::{Cache, Loader};
 use self::section::{Field, Section};
-use self::watch::Watcher;
 use crate::snapshot::{Limits, Process, Publisher, Snapshot};
 use crate::tls::TicketKeys;
 
 /// A load that files changed under is made again, this many times at most.
 const MAX_RETRIES: usize = 3;
-/// The sender says that the files are ready, though it may not have closed them yet.
-const PATIENCE_ON_SIGHUP: Duration = Duration::from_millis(500);
+/// At start, how long a file that is being written is waited for.
+const PATIENCE_AT_START: Duration = Duration::from_secs(10);
 
 pub(crate) type Args = Flags<true>;
 /// The process-wide flags alone, for a subcommand that has listeners of its own.
@@ -50,12 +48,16 @@ pub(crate) type ProcessArgs = Flags<false>;
 
 /// One line that names the place, the setting and the cause.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Error(String);
+#[error("{message}")]
+pub(crate) struct Error {
+    message: String,
+    /// A file is still being written, so this says nothing about it.
+    is_premature: bool,
+}
 
 impl Error {
     fn new(message: impl Display) -> Self {
-        Self(message.to_string().replace(char::is_control, " "))
+        Self { message: message.to_string().replace(char::is_control, " "), is_premature: false }
     }
 }
 
@@ -85,7 +87,11 @@ pub(crate) struct Source {
     cache: Cache,
     /// Those of the last good load, which need not be repeated.
     warnings: BTreeSet<String>,
+    bad_certificates: BTreeMap<String, String>,
 }
+
+/// With what to warn about.
+type Loaded = (Snapshot, BTreeSet<String>);
 
 impl Source {
     pub(crate) fn open(args: Args) -> Result<(Self, Process), Error> {
@@ -95,58 +101,79 @@ impl Source {
         if let (Some(_), Some(field)) = (&file, listener.fields.first()) {
             return Err(field.error("beside --config, a listener's settings belong in the file"));
         }
-        let (started, cache, warnings) = Default::default();
-        let mut source = Self { file, overrides, listener, started, cache, warnings };
-        let mut top = source.read()?;
+        let (started, cache, warnings, bad_certificates) = Default::default();
+        let mut source = Self { file, overrides, listener, started, cache, warnings, bad_certificates };
+        let mut top = patiently(|| source.read())?;
         let fixed = fixed_at_start(&top);
         let process = process::process(&mut top)?;
         source.started = (process.clone(), fixed);
         Ok((source, process))
     }
 
-    pub(crate) fn load(&mut self) -> Result<Snapshot, Error> {
+    pub(crate) fn load_first(&mut self) -> Result<Snapshot, Error> {
+        patiently(|| self.load()).map(|loaded| self.announce(loaded))
+    }
+
+    fn load(&mut self) -> Result<Loaded, Error> {
         let mut top = self.read()?;
         let fixed = fixed_at_start(&top);
         let process = process::process(&mut top)?;
         let listeners =
             if self.file.is_some() { top.tables("listener") } else { vec![self.listener.clone()] };
-        let (snapshot, mut warnings) =
+        let (mut snapshot, mut warnings) =
             Loader::new(&mut self.cache, process.admin.clone()).load(top, listeners)?;
         warnings.extend(Args::misspelt_variables());
         if process != self.started.0 {
             warnings.extend(needing_a_restart(&self.started.1, &fixed));
         }
+        snapshot.log_level = Some(process.log_level);
+        Ok((snapshot, warnings))
+    }
+
+    /// Logs what is wrong with a load that is about to be served, unless the last one had it too.
+    fn announce(&mut self, (snapshot, warnings): Loaded) -> Snapshot {
         warnings.difference(&self.warnings).for_each(|warning| tracing::warn!("{warning}"));
+        self.newly_bad(&snapshot).for_each(|error| tracing::error!("{error}"));
         self.warnings = warnings;
-        Ok(snapshot)
+        self.bad_certificates.clone_from(&snapshot.bad_certificates);
+        self.cache.served = Some(snapshot.certificates.clone());
+        snapshot
+    }
+
+    fn newly_bad<'a>(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a String> {
+        let bad = snapshot.bad_certificates.iter();
+        bad.filter(|(file, error)| self.bad_certificates.get(*file) != Some(error)).map(|(_, error)| error)
     }
 
     pub(crate) async fn watch(mut self, mut publisher: Publisher) -> Result<(), String> {
-        let mut watcher = Watcher::new();
+        let mut watcher = Watcher::new(&mut self.cache.disk);
         loop {
-            let on_change = async {
-                watcher.changed(&mut self.cache.disk).await;
-                self.load_when_written(&watcher, watch::MAX_WRITING).await
-            };
-            let loaded = tokio::select! {
-                () = publisher.hangup() => self.load_when_written(&watcher, PATIENCE_ON_SIGHUP).await,
-                loaded = on_change => loaded,
-            };
-            publisher.publish(loaded.map_err(|error| error.0))?;
+            tokio::select! {
+                () = publisher.hangup() => {}
+                () = watcher.changed(&mut self.cache.disk) => {}
+            }
+            match self.load_when_written().await {
+                // The watcher returns when the writer has finished.
+                Err(error) if error.is_premature => {}
+                loaded => {
+                    let loaded = loaded.map(|loaded| self.announce(loaded));
+                    publisher.publish(loaded.map_err(|error| error.message))?;
+                }
+            }
         }
     }
 
-    async fn load_when_written(&mut self, watcher: &Watcher, patience: Duration) -> Result<Snapshot, Error> {
-        let deadline = Instant::now() + patience;
-        watcher.outwait_writers(&self.cache.disk, deadline).await;
+    /// A failure is believed only if the files then stay as they are: a key may be about to follow its certificate.
+    async fn load_when_written(&mut self) -> Result<Loaded, Error> {
         let mut loaded = self.load();
         for _ in 0..MAX_RETRIES {
+            match &loaded {
+                Ok((snapshot, _)) if self.newly_bad(snapshot).next().is_none() => break,
+                Err(error) if error.is_premature => break,
+                _ => sleep(STEADY).await,
+            }
             let disk = &mut self.cache.disk;
-            watcher.outwait_writers(disk, deadline).await;
-            // A failure may come from a certificate read before a swap and its key after.
-            let is_outdated =
-                if loaded.is_ok() { disk.was_read_mid_write() } else { disk.has_changed(&HashSet::new()) };
-            if !is_outdated {
+            if !disk.has_changed(&HashSet::new()) && disk.being_written().is_none() {
                 break;
             }
             loaded = self.load();
@@ -160,8 +187,10 @@ impl Source {
         let mut top = Section::default();
         if let Some(path) = &self.file {
             let bytes = self.cache.disk.open(path, CONFIG_FILE).and_then(|mut file| file.take_bytes());
-            let bytes =
-                bytes.map_err(|cause| Error::new(format_args!("--config: {}: {cause}", path.display())))?;
+            let bytes = bytes.map_err(|cause| Error {
+                is_premature: cause == Unreadable::BeingWritten,
+                ..Error::new(format_args!("--config: {}: {cause}", path.display()))
+            })?;
             top = document::parse(path, &bytes)?;
         }
         for field in &self.overrides {
@@ -169,6 +198,16 @@ impl Source {
             top.fields.push(field.clone());
         }
         Ok(top)
+    }
+}
+
+fn patiently<T>(mut load: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+    let deadline = Instant::now() + PATIENCE_AT_START;
+    loop {
+        match load() {
+            Err(error) if error.is_premature && Instant::now() < deadline => std::thread::sleep(STEADY / 4),
+            loaded => return loaded,
+        }
     }
 }
 

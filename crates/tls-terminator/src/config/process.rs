@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use qat_crypto::{BackendChoice, Operation};
 
-use super::disk::{Disk, SMALL_FILE};
+use super::files::{Disk, SMALL_FILE};
 use super::section::Section;
 use super::{Error, values};
 use crate::snapshot::{Limits, Process};
 use crate::tls::{Providers, TicketKeys, files};
 
 /// The process-wide settings that follow a reload.
-pub(super) const RELOADED: &[&str] = &["ticket_keys", "max_connections", "max_handshakes"];
+pub(super) const RELOADED: &[&str] = &["log_level", "ticket_keys", "max_connections", "max_handshakes"];
 
 const MAX_WORKERS: usize = 1024;
 /// Far more than a host has descriptors or memory for.

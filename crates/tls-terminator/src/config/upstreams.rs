@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::disk::{LARGE_FILE, digest_of};
+use super::files::{LARGE_FILE, digest_of};
 use super::loader::Loader;
 use super::section::{Field, Section};
 use super::{Error, schema, values};
 use crate::address::Address;
 use crate::route::{Backend, BackendTls, Protocol};
-use crate::tls::{Connector, files};
+use crate::tls::Connector;
+use crate::tls::files::{Role, Trust};
 use crate::upstream::{HealthCheck, Upstream, UpstreamSpec};
 
 /// For failures or passes in a row.
@@ -110,15 +111,17 @@ impl Loader<'_> {
         let slot = format!("{:?}", (&server_name, ca.as_ref().map(Field::paths)));
         let from = digest_of(ca_files.iter().map(|file| file.digest));
         let make = || {
-            let mut authorities = Vec::new();
+            let mut trust = Trust::default();
             for (file, ca) in ca_files.into_iter().zip(ca.iter().cycle()) {
-                authorities.extend(file.parse(ca, files::authorities)?);
+                file.add_to(&mut trust, ca, Role::Authorities)?;
             }
-            let connector = Connector::new(authorities)
+            let connector = Connector::new(trust.authorities)
                 .map_err(|cause| section.error(format_args!("{}: {cause}", section.spell("upstream_tls"))))?;
-            Ok(Arc::new(BackendTls { connector, server_name }))
+            Ok((Arc::new(BackendTls { connector, server_name }), trust.dates))
         };
-        self.cache.backend_tls.get(slot, from, make).map(Some)
+        let (tls, dates) = self.cache.backend_tls.get(slot, from, make)?;
+        self.snapshot.dates.extend(dates);
+        Ok(Some(tls))
     }
 }
 

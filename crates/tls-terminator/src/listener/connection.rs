@@ -206,6 +206,8 @@ impl<'a> Opening<'a> {
                 sni = self.server_name.as_deref(),
                 reason = failure.reason,
                 detail = failure.detail,
+                subject =
+                    failure.subject.as_deref().map(|subject| &subject[..subject.floor_char_boundary(256)]),
                 suppressed = (suppressed > 0).then_some(suppressed),
                 "handshake failed"
             );

@@ -14,7 +14,7 @@ use qat_crypto::provider::Jobs;
 use qat_crypto::{Dispatcher, Operation};
 
 use super::callbacks::{self, Choice};
-use super::client_auth::{ClientAuth, Fingerprint, hash_field};
+use super::client_auth::{self, ClientAuth, Fingerprint, hash_field};
 use super::early::{EarlyStream, MAX_EARLY_DATA};
 use super::error::{Failure, SetupError};
 use super::handshake::Handshake;
@@ -93,6 +93,7 @@ impl Acceptor {
         builder.set_num_tickets(1)?;
         extensions::install(&mut builder, &spec.alpn)?;
         callbacks::install(&mut builder)?;
+        client_auth::prepare(&mut builder);
         if spec.early_data {
             builder.set_options(NO_ANTI_REPLAY);
         }

@@ -29,11 +29,13 @@ pub(crate) struct Failure {
     /// One of a fixed list, fit for a metric label.
     pub(crate) reason: &'static str,
     pub(crate) detail: String,
+    /// Of the certificate that the client sent. It is the client's own text, and proves nothing.
+    pub(crate) subject: Option<String>,
 }
 
 impl Failure {
     pub(crate) fn new(reason: &'static str, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into() }
+        Self { reason, detail: detail.into(), subject: None }
     }
 
     pub(crate) fn closed() -> Self {

@@ -11,12 +11,8 @@ use openssl::ocsp::OcspBasicResponseRef;
 use openssl::pkey::{PKeyRef, Private};
 use openssl::ssl::SslRef;
 use openssl::stack::StackRef;
-use openssl::x509::X509StoreContextRef;
-use openssl::x509::store::{X509StoreBuilderRef, X509StoreRef};
-use openssl::x509::{X509, X509CrlRef, X509Ref};
+use openssl::x509::{X509, X509Ref};
 use openssl_sys as sys;
-
-const SSL_CTRL_SET_VERIFY_CERT_STORE: c_int = 106;
 
 unsafe extern "C" {
     fn SSL_use_cert_and_key(
@@ -29,7 +25,6 @@ unsafe extern "C" {
     fn SSL_set_session_id_context(ssl: *mut sys::SSL, context: *const u8, length: u32) -> c_int;
     fn SSL_has_pending(ssl: *const sys::SSL) -> c_int;
     fn SSL_rstate_string(ssl: *const sys::SSL) -> *const c_char;
-    fn X509_STORE_add_crl(store: *mut sys::X509_STORE, crl: *mut sys::X509_CRL) -> c_int;
     fn OCSP_resp_count(response: *mut sys::OCSP_BASICRESP) -> c_int;
     fn OCSP_resp_get0(response: *mut sys::OCSP_BASICRESP, index: c_int) -> *mut c_void;
     fn OCSP_SINGLERESP_get0_id(single: *const c_void) -> *mut sys::OCSP_CERTID;
@@ -72,20 +67,10 @@ pub(super) fn set_session_context(ssl: &mut SslRef, context: &[u8; 32]) -> Resul
     check(unsafe { SSL_set_session_id_context(ssl.as_ptr(), context.as_ptr(), 32) })
 }
 
-pub(super) fn share_verify_store(ssl: &mut SslRef, store: &X509StoreRef) -> Result<(), ErrorStack> {
-    // SAFETY: with an argument of 1 this control takes a reference of its own to the store.
-    check(unsafe { sys::SSL_ctrl(ssl.as_ptr(), SSL_CTRL_SET_VERIFY_CERT_STORE, 1, store.as_ptr().cast()) })
-}
-
 /// Whether libssl holds part of a record's header or body.
 pub(super) fn is_inside_record(ssl: &SslRef) -> bool {
     // SAFETY: the SSL object is live, and the state's name is a static string.
     unsafe { SSL_has_pending(ssl.as_ptr()) == 1 || CStr::from_ptr(SSL_rstate_string(ssl.as_ptr())) == c"RB" }
-}
-
-pub(super) fn add_crl(store: &mut X509StoreBuilderRef, crl: &X509CrlRef) -> Result<(), ErrorStack> {
-    // SAFETY: both are live, and the store takes a reference of its own.
-    check(unsafe { X509_STORE_add_crl(store.as_ptr(), crl.as_ptr()) })
 }
 
 /// The `thisUpdate` and `nextUpdate` of what `response` says about `serial`.
@@ -130,32 +115,4 @@ pub(super) fn unix_time(time: &Asn1TimeRef) -> Result<i64, ErrorStack> {
 pub(super) fn unix_now() -> i64 {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     i64::try_from(now.as_secs()).unwrap_or(i64::MAX)
-}
-
-/// Verifies a chain as libssl does a client's.
-pub(super) fn verify_as_client(
-    chain: &mut X509StoreContextRef,
-    max_depth: Option<u32>,
-) -> Result<bool, ErrorStack> {
-    type Context = *mut openssl_sys::X509_STORE_CTX;
-    unsafe extern "C" {
-        fn X509_STORE_CTX_set_default(context: Context, name: *const std::ffi::c_char) -> c_int;
-        fn X509_STORE_CTX_set_depth(context: Context, depth: c_int);
-        fn X509_STORE_CTX_set_verify_cb(context: Context, callback: extern "C" fn(c_int, Context) -> c_int);
-    }
-    extern "C" fn judge(passed: c_int, context: Context) -> c_int {
-        // SAFETY: libcrypto passes the context that it is verifying, and does not use it during the call.
-        (passed != 0 || super::client_auth::excuse(unsafe { X509StoreContextRef::from_ptr_mut(context) }))
-            .into()
-    }
-    // SAFETY: the context is initialised and exclusively ours, and the name is a C string.
-    let has_purpose = unsafe {
-        let has_purpose = X509_STORE_CTX_set_default(chain.as_ptr(), c"ssl_client".as_ptr()) == 1;
-        X509_STORE_CTX_set_verify_cb(chain.as_ptr(), judge);
-        if let Some(depth) = max_depth {
-            X509_STORE_CTX_set_depth(chain.as_ptr(), depth.try_into().unwrap_or(c_int::MAX));
-        }
-        has_purpose
-    };
-    Ok(has_purpose && chain.verify_cert()?)
 }

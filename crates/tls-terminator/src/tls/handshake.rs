@@ -11,6 +11,7 @@ use openssl::ssl::ErrorCode;
 use openssl_sys as sys;
 use qat_crypto::provider::Jobs;
 
+use super::client_auth::claimed_subject;
 use super::error::Failure;
 use super::libssl::LibsslStream;
 use super::paused::{Call, Orphan, WANT_ASYNC, is_paused};
@@ -103,10 +104,10 @@ impl<'a> Handshake<'a> {
                 WANT_ASYNC_JOB => self.set_async(false),
                 _ => {
                     let _alert = self.stream.poll_send(cx);
-                    return Poll::Ready(Err(Failure::from_libssl(
-                        &error,
-                        self.stream.ssl.ssl().verify_result(),
-                    )));
+                    return Poll::Ready(Err(Failure {
+                        subject: claimed_subject(self.stream.ssl.ssl()),
+                        ..Failure::from_libssl(&error, self.stream.ssl.ssl().verify_result())
+                    }));
                 }
             }
         }

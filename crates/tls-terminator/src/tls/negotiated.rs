@@ -1,14 +1,13 @@
 //! What a handshake settled. It outlives the SSL object.
 
-use std::fmt::Write;
-
 use openssl::error::ErrorStack;
 use openssl::nid::Nid;
 use openssl::ssl::{SslRef, SslVersion};
-use openssl::x509::{X509NameRef, X509Ref};
+use openssl::x509::X509Ref;
 
 use super::client_auth::Fingerprint;
 use super::early::Confirmation;
+use super::names::distinguished_name;
 
 #[derive(Debug)]
 pub(crate) struct Negotiated {
@@ -83,25 +82,4 @@ impl ClientIdentity {
             uris: alternatives().filter_map(|name| name.uri().map(str::to_owned)).collect(),
         })
     }
-}
-
-fn distinguished_name(name: &X509NameRef) -> String {
-    let parts = name.entries().map(|entry| {
-        let known = entry.object().nid().short_name().ok().filter(|name| *name != "UNDEF");
-        let mut part = known.map_or_else(|| entry.object().to_string(), str::to_owned) + "=";
-        let value = entry.data().to_string().unwrap_or_default();
-        for (index, character) in value.char_indices() {
-            let at_edge = index == 0 || index + 1 == value.len();
-            let _ = match character {
-                ',' | '+' | '"' | '\\' | '<' | '>' | ';' => write!(part, "\\{character}"),
-                ' ' | '#' if at_edge => write!(part, "\\{character}"),
-                _ if character.is_ascii_control() => write!(part, "\\{:02X}", u32::from(character)),
-                _ => part.write_char(character),
-            };
-        }
-        part
-    });
-    let mut parts: Vec<_> = parts.collect();
-    parts.reverse();
-    parts.join(",")
 }

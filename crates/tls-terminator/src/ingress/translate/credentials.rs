@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{Memo, Report};
 use crate::ingress::cluster::{Cluster, Key, Kind, Secret};
-use crate::tls::{ClientAuth, ClientAuthSpec, Identity, SetupError, files, self_signed};
+use crate::tls::files::Role;
+use crate::tls::{ClientAuth, ClientAuthSpec, Dated, Identity, SetupError, files, self_signed};
 
 /// Nobody trusts it, so its expiry should alarm nobody.
 const PLACEHOLDER_DAYS: u32 = 3650;
@@ -72,6 +73,10 @@ impl Credentials {
         self.certificates.used().filter_map(|certificate| certificate.last_good.clone()).collect()
     }
 
+    pub(super) fn dates(&self) -> Vec<Dated> {
+        self.policies.used().flatten().flat_map(|policy| policy.dates.iter().cloned()).collect()
+    }
+
     pub(super) fn sweep(&mut self) {
         self.certificates.sweep();
         self.policies.sweep();
@@ -98,14 +103,17 @@ fn identity(key: &Key, secret: &Secret) -> Result<Identity, String> {
 }
 
 fn client_auth(policy: &ClientPolicy, secret: &Secret) -> Result<Arc<ClientAuth>, String> {
-    let crls = secret.field("ca.crl").ok().map(files::crls).transpose();
-    let spec = ClientAuthSpec {
-        optional: policy.optional,
-        authorities: files::authorities(secret.field("ca.crt")?)
-            .map_err(|error| format!("ca.crt: {error}"))?,
-        crls: crls.map_err(|error| format!("ca.crl: {error}"))?.unwrap_or_default(),
-        max_depth: Some(policy.max_depth),
-        ..ClientAuthSpec::default()
+    let mut spec =
+        ClientAuthSpec { optional: policy.optional, max_depth: Some(policy.max_depth), ..Default::default() };
+    let mut add = |role, field, bytes| {
+        spec.trust.add(role, &policy.secret.to_string(), bytes).map_err(|error| format!("{field}: {error}"))
     };
+    match (secret.field("ca.crt")?, secret.field("ca.crl").ok()) {
+        (both, Some(same)) if both == same => add(Role::Both, "ca.crt", both)?,
+        (authorities, crls) => {
+            add(Role::Authorities, "ca.crt", authorities)?;
+            crls.map(|crls| add(Role::Crls, "ca.crl", crls)).transpose()?;
+        }
+    }
     ClientAuth::new(spec).map_err(|error| error.to_string())
 }

@@ -114,8 +114,10 @@ impl Translator {
             listeners: vec![https.into(), listener(HTTP, args.listen_http.clone(), None).into()],
             upstreams: self.backends.in_use(),
             certificates: self.credentials.in_use(),
+            dates: self.credentials.dates(),
             limits: self.limits,
             ticket_keys: cluster.secrets.get(&self.ticket_secret).and_then(ticket_keys::parse).map(Arc::new),
+            ..Snapshot::default()
         })
     }
 }

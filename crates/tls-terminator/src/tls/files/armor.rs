@@ -65,7 +65,7 @@ fn blocks(mut text: &str) -> Result<Vec<Item>, SetupError> {
             None if is_ours(label) => {
                 return Err(SetupError(format!("a {label} block is damaged or truncated")));
             }
-            None => {}
+            None => items.push(Item { note: label.to_owned(), ..Item::new(Kind::Other, &[]) }),
         }
         text = end.after;
     }
@@ -85,7 +85,7 @@ fn block(label: &str, body: &str) -> Option<Vec<Item>> {
     if let Some((_, rest)) = body.split_once("DEK-Info:") {
         let (dek_info, body) = rest.trim_start().split_once(char::is_whitespace)?;
         let item = Item::new(Kind::EncryptedPem, &decode_base64(body)?);
-        return Some(vec![Item { dek_info: dek_info.to_owned(), ..item }]);
+        return Some(vec![Item { note: dek_info.to_owned(), ..item }]);
     }
     let items = der::split(&decode_base64(body)?)?;
     // To pass over a certificate that is garbled beyond recognition would shorten a chain.

@@ -17,8 +17,8 @@ const INDEFINITE: u8 = 0x80;
 pub(super) struct Item {
     pub(super) kind: Kind,
     pub(super) der: Zeroizing<Vec<u8>>,
-    /// For [`Kind::EncryptedPem`], the cipher and IV from its header.
-    pub(super) dek_info: String,
+    /// For [`Kind::EncryptedPem`], the cipher and IV from its header. For [`Kind::Other`], its PEM label.
+    pub(super) note: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub(super) enum Kind {
 
 impl Item {
     pub(super) fn new(kind: Kind, der: &[u8]) -> Self {
-        Self { kind, der: Zeroizing::new(der.to_vec()), dek_info: String::new() }
+        Self { kind, der: Zeroizing::new(der.to_vec()), note: String::new() }
     }
 }
 
@@ -87,6 +87,10 @@ pub(super) fn split(mut bytes: &[u8]) -> Option<Vec<Item>> {
             _ => {
                 let (tag, content, rest) = element(bytes)?;
                 let kind = if tag == SEQUENCE { classify(content) } else { Kind::Other };
+                let rest = match element(rest) {
+                    Some((SEQUENCE, uses, after)) if kind == Kind::Certificate && is_trust(uses) => after,
+                    _ => rest,
+                };
                 items.push(Item::new(kind, &bytes[..bytes.len() - rest.len()]));
                 bytes = rest;
             }
@@ -112,6 +116,31 @@ fn classify(content: &[u8]) -> Kind {
         [ENUMERATED, ..] => Kind::OcspResponse,
         _ => Kind::Other,
     }
+}
+
+/// Whether this is what a TRUSTED CERTIFICATE has after the certificate: the uses to trust it for, or not to.
+fn is_trust(content: &[u8]) -> bool {
+    let has_uses = element(content).is_some_and(|(tag, uses, _)| {
+        matches!(tag, SEQUENCE | TAGGED_0) && tags(uses).iter().all(|tag| *tag == OID)
+    });
+    has_uses && !tags(content).contains(&BITS)
+}
+
+/// The tag and content of each element in the sequence that `der` is.
+pub(super) fn children(der: &[u8]) -> Option<Vec<(u8, &[u8])>> {
+    let (SEQUENCE, content, []) = element(der)? else { return None };
+    elements(content)
+}
+
+/// The tag and content of each element that `bytes` hold end to end.
+pub(super) fn elements(mut bytes: &[u8]) -> Option<Vec<(u8, &[u8])>> {
+    let mut elements = Vec::new();
+    while !bytes.is_empty() {
+        let (tag, content, rest) = element(bytes)?;
+        elements.push((tag, content));
+        bytes = rest;
+    }
+    Some(elements)
 }
 
 /// The tags of the first few elements: enough to tell the kinds apart.

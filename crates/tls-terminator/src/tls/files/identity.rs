@@ -9,7 +9,7 @@ use openssl::x509::{X509, X509VerifyResult};
 
 use super::der::{Item, Kind};
 use super::{armor, certificates_in, keys, lacks};
-use crate::tls::{Identity, KeyUri, SetupError, ffi};
+use crate::tls::{Identity, KeyUri, SetupError, ffi, x509};
 
 /// Sorting them out takes quadratic time. Enough for a system's CA bundle appended by mistake.
 const MAX_ITEMS: usize = 256;
@@ -187,6 +187,5 @@ fn issued(issuer: &X509, subject: &X509) -> bool {
 }
 
 fn is_only_a_ca(certificate: &X509) -> bool {
-    let is_ca = |text: Vec<u8>| String::from_utf8_lossy(&text).contains("CA:TRUE");
-    certificate.subject_alt_names().is_none() && certificate.to_text().is_ok_and(is_ca)
+    certificate.subject_alt_names().is_none() && x509::is_ca(certificate)
 }

@@ -75,7 +75,7 @@ fn load_old_ciphers() -> bool {
 
 fn encrypted_pem(algorithm: &str, item: &Item) -> String {
     let lines: Vec<String> = item.der.chunks(48).map(encode_block).collect();
-    let (label, dek_info, body) = (format!("{algorithm} PRIVATE KEY"), &item.dek_info, lines.join("\n"));
+    let (label, dek_info, body) = (format!("{algorithm} PRIVATE KEY"), &item.note, lines.join("\n"));
     format!(
         "-----BEGIN {label}-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: {dek_info}\n\n{body}\n-----END {label}-----\n"
     )

@@ -3,6 +3,7 @@
 //! Nothing here opens a file. An error gives the cause alone: the caller knows the file's name.
 
 mod armor;
+mod crl;
 mod der;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -12,36 +13,20 @@ mod identity;
 mod keys;
 mod text;
 mod tickets;
+mod trust;
 
 use openssl::ocsp::OcspResponse;
 use openssl::pkcs7::Pkcs7;
-use openssl::x509::{X509, X509Crl};
+use openssl::x509::X509;
 
+pub(crate) use self::crl::Crl;
+pub(super) use self::crl::{ALL_REASONS, Entry};
 use self::der::{Item, Kind};
 pub(crate) use self::identity::{Fault, identity, identity_by_uri};
 pub(crate) use self::text::decode_text;
 pub(crate) use self::tickets::ticket_keys;
+pub(crate) use self::trust::{Role, Trust};
 use super::SetupError;
-
-/// Every certificate in a CA file; at least one.
-pub(crate) fn authorities(bytes: &[u8]) -> Result<Vec<X509>, SetupError> {
-    let items = armor::items(bytes)?;
-    let mut authorities = Vec::new();
-    for item in &items {
-        authorities.extend(certificates_in(item)?);
-    }
-    if authorities.is_empty() { Err(lacks("certificate", &items)) } else { Ok(authorities) }
-}
-
-/// Every CRL in a file; at least one.
-pub(crate) fn crls(bytes: &[u8]) -> Result<Vec<X509Crl>, SetupError> {
-    let items = armor::items(bytes)?;
-    let parsed = items.iter().filter(|item| item.kind == Kind::Crl).map(|item| X509Crl::from_der(&item.der));
-    match parsed.collect::<Result<Vec<_>, _>>() {
-        Ok(crls) if crls.is_empty() => Err(lacks("CRL", &items)),
-        parsed => parsed.map_err(|_| damaged(Kind::Crl)),
-    }
-}
 
 /// The DER of the first OCSP response in a file.
 pub(crate) fn ocsp_response(bytes: &[u8]) -> Result<Vec<u8>, SetupError> {
@@ -83,6 +68,11 @@ mod tests {
 
     use super::*;
 
+    fn authorities(bytes: &[u8]) -> Result<Vec<X509>, SetupError> {
+        let mut trust = Trust::default();
+        trust.add(Role::Authorities, "", bytes).map(|()| trust.authorities)
+    }
+
     fn two_authorities() -> String {
         [Authority::root(), Authority::root()]
             .map(|ca| std::fs::read_to_string(&ca.cert_path).unwrap())
@@ -118,7 +108,7 @@ mod tests {
             if let Err(error) = identity(String::new(), &bytes, None, Some(b"")) {
                 prop_assert!(!error.to_string().contains('\n'));
             }
-            prop_assert!(crls(&bytes).is_err() && ocsp_response(&bytes).is_err());
+            prop_assert!(Trust::default().add(Role::Crls, "", &bytes).is_err() && ocsp_response(&bytes).is_err());
         });
     }
 }

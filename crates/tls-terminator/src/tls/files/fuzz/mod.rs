@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 pub use self::samples::seeds;
 use super::der::{self, Kind};
-use super::{armor, authorities, crls, decode_text, identity, ocsp_response};
+use super::{Role, Trust, armor, decode_text, identity, ocsp_response};
 
 const PASSPHRASE: &str = "secret";
 
@@ -28,8 +28,8 @@ pub fn check(file: &[u8]) {
         Ok(alone) => assert_eq!(load(Some(file)).unwrap(), alone, "it differs as its own key file"),
         Err(error) => assert_printable(error),
     }
-    let refusals = [authorities(file).err(), crls(file).err(), ocsp_response(file).err()];
-    refusals.into_iter().flatten().for_each(assert_printable);
+    let refusals = [Role::Authorities, Role::Crls].map(|role| Trust::default().add(role, "", file).err());
+    refusals.into_iter().flatten().chain(ocsp_response(file).err()).for_each(assert_printable);
 }
 
 fn check_encodings(file: &[u8], items: &[(Kind, Vec<u8>)]) {

@@ -1,20 +1,33 @@
 //! Which client certificates are let in.
 
+mod hook;
+mod revocation;
+mod verdicts;
+
+use std::ffi::c_int;
 use std::sync::Arc;
 
 use openssl::error::ErrorStack;
 use openssl::sha::Sha256;
 use openssl::ssl::{SslRef, SslVerifyMode};
-use openssl::stack::Stack;
+use openssl::stack::{Stack, StackRef};
 use openssl::x509::store::{X509Store, X509StoreBuilder};
 use openssl::x509::verify::X509VerifyFlags;
-use openssl::x509::{X509, X509Crl, X509StoreContext, X509StoreContextRef, X509VerifyResult};
+use openssl::x509::{X509, X509Ref, X509StoreContext, X509VerifyResult};
 
+pub(super) use self::hook::{claimed_subject, prepare};
+use self::revocation::Revocations;
+use self::verdicts::Case;
+use super::dates::Dated;
 use super::error::SetupError;
-use super::ffi::{self, unix_time};
+use super::ffi::{clear_errors, unix_now, unix_time};
+use super::files::{Crl, Trust};
 use super::negotiated::ClientIdentity;
+use super::x509;
 use crate::names;
 
+/// A handshake has checked the sizes of an open connection's keys already.
+const ANY_SECURITY_LEVEL: u32 = 0;
 /// Past this the names would make the handshake too large for some clients, so none is sent.
 const MAX_ADVERTISED_AUTHORITIES: usize = 64;
 
@@ -25,9 +38,8 @@ pub(crate) type Fingerprint = [u8; 32];
 pub(crate) struct ClientAuthSpec {
     /// A client may give no certificate. One that it does give is checked all the same.
     pub(crate) optional: bool,
-    pub(crate) authorities: Vec<X509>,
-    /// If there are any, the issuer of each client certificate must have a current one.
-    pub(crate) crls: Vec<X509Crl>,
+    /// If it has any CRL, the issuer of each client certificate must have a current one.
+    pub(crate) trust: Trust,
     pub(crate) allow: Allow,
     /// The most intermediate certificates between a client and an authority.
     pub(crate) max_depth: Option<u32>,
@@ -44,100 +56,110 @@ pub(crate) struct Allow {
 }
 
 pub(crate) struct ClientAuth {
+    /// Less its CRLs.
     spec: ClientAuthSpec,
     store: X509Store,
+    revocations: Revocations,
     pub(crate) fingerprint: Fingerprint,
-    /// When the first CRL runs out, in seconds since 1970.
-    crls_expire: i64,
+    /// Of its CAs and CRLs.
+    pub(crate) dates: Vec<Dated>,
+}
+
+/// Why a chain is refused, as one of OpenSSL's `X509_V_ERR` codes.
+#[derive(Clone, Copy, Debug)]
+struct Fault(c_int);
+
+impl Fault {
+    const INTERNAL: Self = Self(openssl_sys::X509_V_ERR_UNSPECIFIED);
+}
+
+impl From<ErrorStack> for Fault {
+    fn from(_: ErrorStack) -> Self {
+        Self::INTERNAL
+    }
 }
 
 impl ClientAuth {
     pub(crate) fn new(mut spec: ClientAuthSpec) -> Result<Arc<Self>, SetupError> {
-        if spec.authorities.is_empty() {
+        if spec.trust.authorities.is_empty() {
             return Err(SetupError("there is no CA certificate to check clients against".into()));
         }
         spec.allow.dns.iter_mut().for_each(|name| *name = names::normalize(name).into());
+        let fingerprint = fingerprint(&spec)?;
+        let crls: Vec<Crl> = std::mem::take(&mut spec.trust.crls);
+        let mut dates = std::mem::take(&mut spec.trust.dates);
+        let authorities = &spec.trust.authorities;
         let mut store = X509StoreBuilder::new()?;
-        spec.authorities.iter().try_for_each(|authority| store.add_cert(authority.clone()))?;
+        authorities.iter().try_for_each(|authority| store.add_cert(authority.clone()))?;
         // With a root present chains must reach it, or its CRL could not revoke an intermediate.
-        if !spec.authorities.iter().any(|authority| authority.issued(authority) == X509VerifyResult::OK) {
+        if !authorities.iter().any(|authority| authority.issued(authority) == X509VerifyResult::OK) {
             store.set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
         }
-        let mut crls_expire = i64::MAX;
-        for crl in &spec.crls {
-            ffi::add_crl(&mut store, crl)?;
-            store.set_flags(X509VerifyFlags::CRL_CHECK | X509VerifyFlags::CRL_CHECK_ALL)?;
-            crls_expire = crls_expire.min(crl.next_update().map_or(Ok(i64::MAX), unix_time)?);
-        }
-        if crls_expire < ffi::unix_now() {
-            tracing::warn!("a CRL has expired: the clients of its CA are refused until it is replaced");
-        }
-        Ok(Arc::new(Self { fingerprint: fingerprint(&spec)?, store: store.build(), spec, crls_expire }))
+        let revocations = Revocations::new(crls, authorities)?;
+        dates.extend(revocations.dates(unix_now()));
+        Ok(Arc::new(Self { spec, store: store.build(), revocations, fingerprint, dates }))
     }
 
+    /// What may let in a client that its CA has revoked.
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
+        self.revocations.warnings()
+    }
+
+    /// The caller keeps the policy alive until the handshake ends.
     pub(super) fn install(self: &Arc<Self>, ssl: &mut SslRef) -> Result<(), ErrorStack> {
-        ffi::share_verify_store(ssl, &self.store)?;
-        if self.spec.authorities.len() <= MAX_ADVERTISED_AUTHORITIES {
-            self.spec.authorities.iter().try_for_each(|authority| ssl.add_client_ca(authority))?;
-        }
-        if let Some(depth) = self.spec.max_depth {
-            ssl.param_mut().set_depth(depth.try_into().unwrap_or(i32::MAX));
+        let authorities = &self.spec.trust.authorities;
+        if authorities.len() <= MAX_ADVERTISED_AUTHORITIES {
+            authorities.iter().try_for_each(|authority| ssl.add_client_ca(authority))?;
         }
         let mut mode = SslVerifyMode::PEER;
         mode.set(SslVerifyMode::FAIL_IF_NO_PEER_CERT, !self.spec.optional);
-        let policy = Arc::clone(self);
-        ssl.set_verify_callback(mode, move |passed, chain| policy.judge(passed, chain));
-        Ok(())
+        ssl.set_verify(mode);
+        hook::attach(ssl, self)
     }
 
     /// Until when the checks that this handshake's client passed would pass again.
     pub(super) fn holds_until(&self, ssl: &SslRef) -> Option<i64> {
-        let ends =
-            ssl.verified_chain()?.iter().map(|certificate| unix_time(certificate.not_after()).unwrap_or(0));
-        Some(ends.fold(self.crls_expire, i64::min))
+        hook::holds_until(ssl)
     }
 
     /// Whether a client that proved its key under another policy would pass this one.
     pub(super) fn admits(&self, client: Option<&ClientIdentity>) -> bool {
         let Some(client) = client else { return self.spec.optional };
-        let verify = || {
-            let mut intermediates = Stack::new()?;
-            client.intermediates.iter().try_for_each(|der| intermediates.push(X509::from_der(der)?))?;
-            X509StoreContext::new()?.init(
-                &self.store,
-                &*X509::from_der(&client.der)?,
-                &intermediates,
-                |chain| ffi::verify_as_client(chain, self.spec.max_depth),
-            )
+        let judge = || {
+            let mut sent = Stack::new()?;
+            client.intermediates.iter().try_for_each(|der| sent.push(X509::from_der(der)?))?;
+            self.judge(&*X509::from_der(&client.der)?, &sent, ANY_SECURITY_LEVEL)
         };
-        (self.spec.allow == Allow::default() || self.spec.allow.admits(client)) && verify().unwrap_or(false)
+        judge().is_ok()
     }
 
-    /// Called for each fault in the chain, and then for each certificate, the client's last.
-    fn judge(&self, passed: bool, chain: &mut X509StoreContextRef) -> bool {
-        if !passed {
-            return excuse(chain);
+    /// Until when the chain would pass again: the first expiry among its certificates and their CRLs.
+    fn judge(&self, leaf: &X509Ref, sent: &StackRef<X509>, security_level: u32) -> Result<i64, Fault> {
+        let (case, now) = (Case::new(&self.fingerprint, security_level, leaf, sent)?, unix_now());
+        if let Some(until) = case.recall(now) {
+            return Ok(until);
         }
-        if chain.error_depth() != 0 || self.spec.allow == Allow::default() {
-            return true;
+        let verified = X509StoreContext::new()?.init(&self.store, leaf, sent, |context| {
+            let passed = x509::verify_as_client(context, self.spec.max_depth, security_level)?;
+            Ok(match context.chain() {
+                Some(chain) if passed => self.standing(chain, now),
+                _ if context.error() == X509VerifyResult::OK => Err(Fault::INTERNAL),
+                _ => Err(Fault::of(context.error())),
+            })
+        });
+        clear_errors();
+        let until = verified??;
+        if self.spec.allow != Allow::default() && !self.spec.allow.admits(&ClientIdentity::of(leaf)?) {
+            return Err(Fault::of(X509VerifyResult::APPLICATION_VERIFICATION));
         }
-        let client = chain.current_cert().and_then(|certificate| ClientIdentity::of(certificate).ok());
-        let allowed = client.is_some_and(|client| self.spec.allow.admits(&client));
-        if !allowed {
-            chain.set_error(X509VerifyResult::APPLICATION_VERIFICATION);
-        }
-        allowed
+        case.remember(now..until);
+        Ok(until)
     }
-}
 
-/// A CRL is needed for the client's own certificate; above it, those given are applied.
-pub(super) fn excuse(chain: &mut X509StoreContextRef) -> bool {
-    let excused =
-        chain.error_depth() != 0 && chain.error().as_raw() == openssl_sys::X509_V_ERR_UNABLE_TO_GET_CRL;
-    if excused {
-        chain.set_error(X509VerifyResult::OK);
+    fn standing(&self, chain: &StackRef<X509>, now: i64) -> Result<i64, Fault> {
+        let mut ends = chain.iter().map(|certificate| unix_time(certificate.not_after()));
+        ends.try_fold(self.revocations.check(chain, now)?, |until, end| Ok(until.min(end?)))
     }
-    excused
 }
 
 impl Allow {
@@ -163,8 +185,12 @@ fn fingerprint(spec: &ClientAuthSpec) -> Result<Fingerprint, ErrorStack> {
     let texts = |list: &[String]| list.iter().map(|text| text.as_bytes().to_vec()).collect();
     let lists: [Vec<Vec<u8>>; 6] = [
         vec![format!("{} {:?}", spec.optional, spec.max_depth).into_bytes()],
-        spec.authorities.iter().map(|authority| authority.to_der()).collect::<Result<_, _>>()?,
-        spec.crls.iter().map(|crl| crl.to_der()).collect::<Result<_, _>>()?,
+        spec.trust
+            .authorities
+            .iter()
+            .map(|authority| x509::encode_with_trust(authority))
+            .collect::<Result<_, _>>()?,
+        spec.trust.crls.iter().map(|crl| crl.digest.to_vec()).collect(),
         texts(&spec.allow.dns),
         texts(&spec.allow.uris),
         texts(&spec.allow.common_names),
