@@ -194,9 +194,14 @@ mod tests {
                     _ => segments.push(segment),
                 }
             }
-            let wrong = if segments.first() == Some(&"admin") { "/" } else { "/admin" };
+            let right = if segments.first() == Some(&"admin") { "/admin" } else { "/" };
             let router = router(&["/", "/admin"]);
-            prop_assert_ne!(chosen(&router, "any", &format!("/.{path}")), wrong);
+            let has_dots = decoded.split('/').any(|segment| segment.starts_with('.'));
+            let is_plain = !has_dots && !path.contains("//") && !path.to_lowercase().contains("%2f");
+            for (path, may_be_refused) in [(format!("/.{path}"), true), (path, !is_plain)] {
+                let chosen = chosen(&router, "any", &path);
+                prop_assert!(chosen == right || may_be_refused && chosen == "refused", "{path}: {chosen}");
+            }
         }
     }
 }

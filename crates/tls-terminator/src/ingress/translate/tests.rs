@@ -100,9 +100,9 @@ fn cluster_without_ingresses() -> Cluster {
 fn no_mix_of_ingresses_reaches_a_backend_past_its_guard() {
     let args = Cli::parse_from(["ingress"]).args;
     let translator = Translator::new(Limits::default(), Key::new("own", "keys")).unwrap();
-    let state = RefCell::new((translator, cluster_without_ingresses(), 0));
+    let state = RefCell::new((translator, cluster_without_ingresses(), [0; 3]));
     proptest!(crate::seeded(1000), |(cases in prop::collection::vec(case(), 1..=MOST_INGRESSES))| {
-        let (translator, cluster, guarded_routes) = &mut *state.borrow_mut();
+        let (translator, cluster, [guarded_routes, listed_routes, relays]) = &mut *state.borrow_mut();
         cluster.ingresses.clear();
         for (number, case) in cases.iter().enumerate() {
             let mut ingress = case.ingress(&number.to_string());
@@ -117,12 +117,14 @@ fn no_mix_of_ingresses_reaches_a_backend_past_its_guard() {
             if let Some(Some(relayed)) = https.passthrough.get(host) {
                 let case = case_of(&relayed.spec.name);
                 prop_assert!(case.has(PASSTHROUGH) && ![RANGE, REFUSED, CA, MISSING_CA].into_iter().any(|guard| case.has(guard)));
+                *relays += 1;
             }
             for route in ["/", "/x", "/x/y", "/z"].iter().filter_map(|path| router.find(host, path).unwrap()) {
                 let Action::Proxy(backends) = &route.action else { continue };
                 let case = case_of(&backends[0].upstream.spec.name);
                 prop_assert!(!case.has(PASSTHROUGH) && !case.has(REFUSED) && !case.has(MISSING_CA));
                 prop_assert_eq!(route.allow.is_some(), case.has(RANGE));
+                *listed_routes += usize::from(case.has(RANGE));
                 if case.has(CA) {
                     let policy = ClientPolicy { secret: Key::new(case.namespace, "ca"), optional: false, max_depth: 1 };
                     let own = translator.credentials.client_auth(cluster, &policy, &mut Report::default()).unwrap();
@@ -133,5 +135,6 @@ fn no_mix_of_ingresses_reaches_a_backend_past_its_guard() {
             }
         }
     });
-    assert!(state.borrow().2 > 100, "too few cases served a guarded route");
+    let counts = state.borrow().2;
+    assert!(counts.iter().all(|count| *count > 50), "a kind of route was seldom served: {counts:?}");
 }
