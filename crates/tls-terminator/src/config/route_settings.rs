@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue};
 
 use super::section::Section;
 use super::{Error, values};
-use crate::route::{Gzip, HeaderEdits, Hsts, Route};
+use crate::route::{Access, Filter, Filters, Gzip, HeaderEdits, Hsts, Route, Stage};
 
 const MAX_BODY: u64 = 1 << 60;
 
@@ -16,23 +16,45 @@ pub(super) fn adjust(route: &mut Route, section: &mut Section, is_plain: bool) -
         section.refuse(&["redirect_to_https", "https_port"], "it is for a plain listener")?;
     }
     section.set("redirect_to_https", &mut route.redirect_to_https, values::switch)?;
-    if let Some(field) = section.take("allow_from") {
-        route.allow = Some(field.each(values::network)?);
+    access(&mut route.filters, section)?;
+    if let Some(limit) = section.get("max_body_size", values::size(0..=MAX_BODY))? {
+        route.filters.take(Stage::BodyLimit);
+        // As in nginx, 0 lifts the limit.
+        route.filters.extend((limit > 0).then_some(Filter::BodyLimit(limit)));
     }
-    route.deny.extend(section.list("deny_from", values::network)?);
-    // As in nginx, 0 lifts the limit.
-    section.set("max_body_size", &mut route.max_body_bytes, |text| {
-        values::size(0..=MAX_BODY)(text).map(|bytes| (bytes > 0).then_some(bytes))
-    })?;
     section.set("read_timeout", &mut route.read_timeout, values::timeout)?;
     section.set("send_timeout", &mut route.send_timeout, values::timeout)?;
-    edit_headers(&mut route.request_headers, section, "request")?;
-    edit_headers(&mut route.response_headers, section, "response")?;
-    hsts(route, section)?;
-    gzip(route, section)
+    let filters = &mut route.filters;
+    let request = edit_headers(filters.take(Stage::RequestHeaders), section, "request")?;
+    let response = edit_headers(filters.take(Stage::ResponseHeaders), section, "response")?;
+    filters
+        .extend(request.map(Filter::RequestHeaders).into_iter().chain(response.map(Filter::ResponseHeaders)));
+    hsts(filters, section)?;
+    gzip(filters, section)
 }
 
-fn edit_headers(edits: &mut HeaderEdits, section: &mut Section, side: &str) -> Result<(), Error> {
+fn access(filters: &mut Filters, section: &mut Section) -> Result<(), Error> {
+    let mut access = match filters.take(Stage::Access) {
+        Some(Filter::Access(inherited)) => inherited,
+        _ => Access::default(),
+    };
+    if let Some(field) = section.take("allow_from") {
+        access.allow = Some(field.each(values::network)?);
+    }
+    access.deny.extend(section.list("deny_from", values::network)?);
+    filters.extend(access.into_filter());
+    Ok(())
+}
+
+fn edit_headers(
+    inherited: Option<Filter>,
+    section: &mut Section,
+    side: &str,
+) -> Result<Option<HeaderEdits>, Error> {
+    let mut edits = match inherited {
+        Some(Filter::RequestHeaders(edits) | Filter::ResponseHeaders(edits)) => edits,
+        _ => HeaderEdits::default(),
+    };
     let remove = section.list(&format!("{side}_headers_remove"), HeaderEdits::name)?;
     let set = section.list(&format!("{side}_headers_set"), header)?;
     let survives =
@@ -42,7 +64,7 @@ fn edit_headers(edits: &mut HeaderEdits, section: &mut Section, side: &str) -> R
     edits.remove.extend(remove);
     edits.set.extend(set);
     edits.add.extend(section.list(&format!("{side}_headers_add"), header)?);
-    Ok(())
+    Ok((!edits.is_empty()).then_some(edits))
 }
 
 /// The value may be a credential, so no error repeats it.
@@ -53,7 +75,7 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), String> {
     Ok((name, value))
 }
 
-fn hsts(route: &mut Route, section: &mut Section) -> Result<(), Error> {
+fn hsts(filters: &mut Filters, section: &mut Section) -> Result<(), Error> {
     let max_age = |text: &str| {
         if text == "off" || text == "false" { Ok(None) } else { values::max_age(text).map(Some) }
     };
@@ -61,9 +83,10 @@ fn hsts(route: &mut Route, section: &mut Section) -> Result<(), Error> {
         Some(Some(max_age)) => {
             let (include_subdomains, preload) =
                 (section.switch("hsts_subdomains")?, section.switch("hsts_preload")?);
-            route.hsts = Some(Hsts { max_age, include_subdomains, preload }.header());
+            filters.take(Stage::Hsts);
+            filters.extend([Filter::Hsts(Hsts { max_age, include_subdomains, preload }.header())]);
         }
-        Some(None) => route.hsts = None,
+        Some(None) => drop(filters.take(Stage::Hsts)),
         None => {}
     }
     section.refuse(
@@ -72,13 +95,16 @@ fn hsts(route: &mut Route, section: &mut Section) -> Result<(), Error> {
     )
 }
 
-fn gzip(route: &mut Route, section: &mut Section) -> Result<(), Error> {
-    let inherited = route.gzip.take();
+fn gzip(filters: &mut Filters, section: &mut Section) -> Result<(), Error> {
+    let inherited = filters.take(Stage::Gzip);
     if !section.get("gzip", values::switch)?.unwrap_or(inherited.is_some()) {
         return section
             .refuse(&["gzip_types", "gzip_min_size"], format_args!("it needs {}", section.spell("gzip")));
     }
-    let mut gzip = inherited.map_or_else(Gzip::default, Arc::unwrap_or_clone);
+    let mut gzip = match inherited {
+        Some(Filter::Gzip(gzip)) => Arc::unwrap_or_clone(gzip),
+        _ => Gzip::default(),
+    };
     if let Some(field) = section.take("gzip_types") {
         gzip.content_types = field.each(|text| match text.contains('/') && !text.contains([';', ' ']) {
             true => Ok(text.to_ascii_lowercase()),
@@ -86,6 +112,6 @@ fn gzip(route: &mut Route, section: &mut Section) -> Result<(), Error> {
         })?;
     }
     section.set("gzip_min_size", &mut gzip.min_bytes, values::size(0..=MAX_BODY))?;
-    route.gzip = Some(gzip.into());
+    filters.extend([Filter::Gzip(gzip.into())]);
     Ok(())
 }

@@ -11,7 +11,7 @@ use super::route_settings::adjust;
 use super::rules::Rules;
 use super::section::Section;
 use super::{Error, schema, values};
-use crate::route::{Action, Limits, PathMatch, PathRegex, Rewrite, Route, Router, Settings};
+use crate::route::{Action, Filter, Limits, PathMatch, PathRegex, Rewrite, Route, Router, Settings, Stage};
 use crate::upstream::Upstream;
 
 /// For streams and weights: far above any use, and far below an overflow when they are summed.
@@ -52,7 +52,7 @@ impl Loader<'_> {
         if rules.is_empty() && !has_upstream && !default.redirect_to_https {
             return Err(section.missing("upstream"));
         }
-        let has_hsts = default.hsts.is_some() || rules.routes().any(|route| route.hsts.is_some());
+        let has_hsts = rules.routes().chain([&default]).any(|route| route.filters.get(Stage::Hsts).is_some());
         if is_plain && has_hsts {
             self.warnings.insert(format!("listener {listener} is plain, and hsts is sent only over HTTPS"));
         }
@@ -90,10 +90,11 @@ impl Loader<'_> {
         };
         let path = path(&mut table)?;
         let pattern = if let PathMatch::Regex(regex) = &path { Some(regex) } else { None };
-        route.rewrite = table.get("rewrite", |target| match pattern {
+        let rewrite = table.get("rewrite", |target| match pattern {
             None if target.contains('$') => Err("$1 and the like need path_regex".to_owned()),
             _ => Rewrite::new(pattern.cloned(), target),
         })?;
+        route.filters.extend(rewrite.map(Filter::Rewrite));
         adjust(&mut route, &mut table, is_plain)?;
         match self.action(&mut table, &route.name)? {
             Some(action) => route.action = action,

@@ -81,7 +81,6 @@ fn covers(wide: &PathMatch, narrow: &PathMatch) -> bool {
 }
 
 fn is_a_guard(route: &Route, listener: &Route) -> bool {
-    route.allow != listener.allow
-        || route.deny != listener.deny
+    route.filters.access() != listener.filters.access()
         || matches!(route.action, Action::Respond(status) if status.as_u16() >= 400)
 }

@@ -5,7 +5,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use crate::socket::Socket;
 use crate::tls;
 
-pub(super) trait Duplex: AsyncRead + AsyncWrite + Unpin {
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin {
     /// Whether the kernel holds bytes that a reset would discard.
     fn has_unsent(&self) -> bool;
 

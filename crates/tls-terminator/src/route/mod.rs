@@ -1,5 +1,6 @@
 //! Chooses the route of an HTTP request, without I/O.
 
+mod filter;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod path;
@@ -10,10 +11,9 @@ mod settings;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+pub(crate) use self::filter::{Access, Filter, Filters, Gzip, HeaderEdits, Hsts, SslClient, Stage};
 pub(crate) use self::pattern::{MAX_REGEX_BYTES, PathMatch, PathRegex, Rewrite};
-pub(crate) use self::rule::{
-    Action, Backend, BackendTls, Gzip, HeaderEdits, Hsts, Protocol, Route, SslClient,
-};
+pub(crate) use self::rule::{Action, Backend, BackendTls, Protocol, Route};
 pub(crate) use self::settings::{Limits, Settings};
 use crate::names::NameMap;
 

@@ -12,7 +12,8 @@ use super::{Entry, MOST_PATHS, Memo, Reason, Report};
 use crate::ingress::Args;
 use crate::ingress::cluster::{self, Path, PathType};
 use crate::route::{
-    Action, Backend, MAX_REGEX_BYTES, PathMatch, PathRegex, Rewrite, Route, Router, SslClient,
+    Access, Action, Backend, Filter, Filters, MAX_REGEX_BYTES, PathMatch, PathRegex, Rewrite, Route, Router,
+    SslClient, Stage,
 };
 use crate::upstream::Upstream;
 
@@ -131,9 +132,12 @@ impl Routes<'_> {
 
     fn default_route(&mut self, host: Host<'_>, member: &Member<'_>) -> Option<Route> {
         let backend = member.entry.ingress.spec.default_backend.as_ref()?;
-        let route = self.route(host, member, backend, None);
+        let mut route = self.route(host, member, backend, None);
         // Beside rules, a rewrite is meant for their paths.
-        Some(Route { rewrite: route.rewrite.filter(|_| member.entry.ingress.spec.rules.is_empty()), ..route })
+        if !member.entry.ingress.spec.rules.is_empty() {
+            route.filters.take(Stage::Rewrite);
+        }
+        Some(route)
     }
 
     fn route(
@@ -162,18 +166,23 @@ impl Routes<'_> {
             Some(backend) => Action::Proxy(vec![backend]),
             None => Action::Respond(StatusCode::SERVICE_UNAVAILABLE),
         };
+        // The target was checked when it was read.
+        let rewrite = annotations.rewrite_target.as_ref().and_then(|target| Rewrite::new(regex, target).ok());
+        let wanted = [
+            Access { allow: annotations.allow.clone(), deny: annotations.deny.clone() }.into_filter(),
+            annotations.max_body_bytes.map(Filter::BodyLimit),
+            ssl_client.map(Filter::ClientCert),
+            rewrite.map(Filter::Rewrite),
+            self.args.hsts.clone().filter(|_| host.is_secure).map(Filter::Hsts),
+        ];
+        let mut filters = Filters::default();
+        filters.extend(wanted.into_iter().flatten());
         let usual = Route::new(&entry.key.to_string(), action);
         Route {
             redirect_to_https: annotations.force_ssl_redirect || (annotations.ssl_redirect && host.is_secure),
-            allow: annotations.allow.clone(),
-            deny: annotations.deny.clone(),
-            ssl_client,
-            // The target was checked when it was read.
-            rewrite: annotations.rewrite_target.as_ref().and_then(|target| Rewrite::new(regex, target).ok()),
-            max_body_bytes: annotations.max_body_bytes,
+            filters,
             read_timeout: annotations.read_timeout.unwrap_or(usual.read_timeout),
             send_timeout: annotations.send_timeout.unwrap_or(usual.send_timeout),
-            hsts: self.args.hsts.clone().filter(|_| host.is_secure),
             ..usual
         }
     }

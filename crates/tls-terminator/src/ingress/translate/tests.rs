@@ -123,7 +123,7 @@ fn no_mix_of_ingresses_reaches_a_backend_past_its_guard() {
                 let Action::Proxy(backends) = &route.action else { continue };
                 let case = case_of(&backends[0].upstream.spec.name);
                 prop_assert!(!case.has(PASSTHROUGH) && !case.has(REFUSED) && !case.has(MISSING_CA));
-                prop_assert_eq!(route.allow.is_some(), case.has(RANGE));
+                prop_assert_eq!(route.filters.access().is_some(), case.has(RANGE));
                 *listed_routes += usize::from(case.has(RANGE));
                 if case.has(CA) {
                     let policy = ClientPolicy { secret: Key::new(case.namespace, "ca"), optional: false, max_depth: 1 };

@@ -1,0 +1,36 @@
+//! A request that has a route, as its filters see it.
+
+use std::rc::Rc;
+
+use http::request;
+
+use super::forwarded::Origin;
+use super::routes::LocalRoute;
+use super::session::Session;
+use crate::proxy::http::message::Body;
+
+/// It lasts until the head of the response is settled, and holds nothing of the snapshot but its own route.
+pub(crate) struct Context<'a> {
+    pub(crate) session: &'a Rc<Session>,
+    pub(crate) route: &'a Rc<LocalRoute>,
+    /// As the upstream will get it: with one `Host`, a target that is a path and a query, no hop-by-hop header, and
+    /// our forwarding headers in place of the client's. Its version is the client's.
+    pub(crate) head: request::Parts,
+    /// `None` if there is none, and once it is on its way. Reading it sends `100 Continue` to a client that waits.
+    pub(crate) body: Option<Box<dyn Body>>,
+    pub(crate) origin: Origin,
+    pub(crate) notes: Notes,
+}
+
+/// What a filter's request step leaves for later steps.
+#[derive(Default)]
+pub(crate) struct Notes {
+    pub(crate) gzip: GzipWishes,
+}
+
+/// What a request says about compression.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct GzipWishes {
+    pub(crate) accepts_gzip: bool,
+    pub(crate) holds_weak_etag: bool,
+}

@@ -1,0 +1,84 @@
+//! Checks a request's head, and finds its route. Nothing later needs the listener, which a long request must not
+//! keep alive.
+
+use std::rc::Rc;
+
+use http::request;
+
+use super::account::{Account, LogLine};
+use super::hop::Hop;
+use super::target;
+use crate::proxy::http::context::{LocalRoute, Origin, Session};
+use crate::proxy::http::filters::{Stop, redirect};
+use crate::proxy::http::message::Failure;
+use crate::route::{Route, Settings};
+use crate::snapshot::Service;
+
+pub(super) struct Admitted {
+    pub(super) route: Rc<LocalRoute>,
+    pub(super) origin: Origin,
+    pub(super) hop: Hop,
+    /// The listener may answer in the route's place. The route still edits that answer.
+    pub(super) verdict: Result<(), Stop>,
+}
+
+/// Leaves `head` as filters must get it.
+pub(super) fn admit(
+    session: &Session,
+    head: &mut request::Parts,
+    has_body: bool,
+    account: &mut Account,
+) -> Result<Admitted, Stop> {
+    let listener = session.listener.load();
+    account.line = listener.access_log.then(|| LogLine::new(&listener.name, head));
+    let router = match &listener.service {
+        Service::Http(router) if session.is_still_welcome(&listener) => router,
+        _ => {
+            session.must_close.set(true);
+            return Err(Failure::Misdirected.into());
+        }
+    };
+    if head.headers.len() > session.limits.header_count as usize {
+        return Err(Failure::TooManyHeaders.into());
+    }
+
+    let host = target::settle(head, &session.client)?;
+    let name = target::host_name(&host)?;
+    if listener.tls.as_ref().is_some_and(|tls| tls.client_policy(Some(&name)) != session.client_policy.get())
+    {
+        return Err(Failure::Misdirected.into());
+    }
+    let hop = Hop::of(head, has_body)?;
+    let origin = session.peer.screen(&mut head.headers, &router.settings.trusted_proxies);
+    if let Some(line) = &mut account.line {
+        line.client_address = origin.address;
+    }
+
+    let route = router.find(Some(&name), head.uri.path()).map_err(|_| Failure::BadPath)?;
+    let verdict = match listener.tls {
+        Some(_) => Ok(()),
+        None => without_tls(&router.settings, route.map(AsRef::as_ref), &name, origin, head),
+    };
+    let Some(route) = route else { return verdict.and(Err(Failure::NoRoute.into())) };
+    let route = session.worker.routes.get(route);
+    account.route = Some(Rc::clone(&route));
+    session.peer.describe(&mut head.headers, origin, host);
+    Ok(Admitted { route, origin, hop, verdict })
+}
+
+fn without_tls(
+    settings: &Settings,
+    route: Option<&Route>,
+    host: &str,
+    origin: Origin,
+    head: &request::Parts,
+) -> Result<(), Stop> {
+    if !origin.is_https && (settings.redirect_to_https || route.is_some_and(|route| route.redirect_to_https))
+    {
+        return Err(redirect::to_https(host, settings.https_port, &head.uri));
+    }
+    if settings.needs_client_certificate.get(Some(host)) == Some(&true) {
+        return Err(Failure::NeedsCertificate.into());
+    }
+    Ok(())
+}
