@@ -1,6 +1,6 @@
 //! Records on the QAT device model, under the real libqat.
 
-use std::io::Read;
+use std::io::{Read, Write};
 
 use qat_model_run::stat;
 use test_support::{Upstream, Version, curl, go_client, payload, run, run_with_input};
@@ -40,6 +40,17 @@ fn one_connection_has_eight_records_at_the_device_and_no_more() {
     assert!(connection.read_all().unwrap().ends_with(&payload(1, MIB)));
     drop(connection);
     assert_eq!(stat(&stop(site), "peak"), 8);
+}
+
+#[test]
+fn an_alert_waits_for_the_records_that_are_at_the_device() {
+    let site = Site::on_model("latency_us=50000", Upstream::http(payload(1, 16 * MIB)), &[]);
+    let mut connection = site.connect(SUITES[0]);
+    connection.send("GET / HTTP/1.0\r\n\r\n").unwrap();
+    connection.read_line().unwrap();
+    connection.tls.sock.write_all(&[&[23, 3, 3, 0, 32][..], &[0; 32]].concat()).unwrap();
+    let error = connection.read_all().unwrap_err().to_string();
+    assert!(error.contains("BadRecordMac"), "{error}");
 }
 
 #[test]

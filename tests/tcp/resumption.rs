@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use foreign_types::ForeignType;
 use openssl::base64::encode_block;
+use openssl::ssl::{Ssl, SslContext, SslMethod, SslOptions, SslSession, SslVersion};
 use test_support::{
     Authority, Client, Identity, KeyType, Resume, Scratch, Terminator, Upstream, Version, eventually,
     eventually_some, go_client, payload, run_with_input,
@@ -125,6 +127,50 @@ fn a_client_whose_certificate_has_expired_cannot_resume() {
     });
     sleep(Duration::from_secs(3));
     clients.iter().for_each(|client| assert_cut_off(echoed(client, site.address())));
+}
+
+#[test]
+fn a_session_id_cannot_be_traded_for_a_ticket_that_outlives_the_certificate() {
+    let ca = Authority::root();
+    let site = Site::echo(&["--client-ca", &ca.cert_path]);
+    let (context, traded) = eventually_some("a ticket before the certificate expires", || {
+        let identity = ca.leaf("brief").valid_seconds(-60, 2).issue();
+        let mut context = SslContext::builder(SslMethod::tls_client()).unwrap();
+        context.set_max_proto_version(Some(SslVersion::TLS1_2)).unwrap();
+        context.set_certificate(&identity.cert).and(context.set_private_key(&identity.key)).unwrap();
+        let context = context.build();
+        let by_id = openssl_session(&site, &context, None)?;
+        let traded = openssl_session(&site, &context, Some(&by_id))?;
+        // A ticket is a session's bulk, and only a resumed handshake keeps the master secret.
+        let [before, after] = [&by_id, &traded].map(|session| {
+            let mut secret = [0; 48];
+            session.master_key(&mut secret);
+            (secret, session.to_der().unwrap().len())
+        });
+        (after.0 == before.0 && after.1 > before.1 + 100).then_some((context, traded))
+    });
+    sleep(Duration::from_secs(3));
+    assert!(openssl_session(&site, &context, Some(&traded)).is_none());
+    site.server.wait_for_log("certificate has expired");
+}
+
+/// Resumes `earlier` and asks for a ticket, or else makes a new session without one.
+#[allow(unsafe_code)]
+fn openssl_session(site: &Site, context: &SslContext, earlier: Option<&SslSession>) -> Option<SslSession> {
+    unsafe extern "C" {
+        fn SSL_set_options(ssl: *mut openssl_sys::SSL, options: u64) -> u64;
+    }
+    let mut ssl = Ssl::new(context).unwrap();
+    // SAFETY: the SSL object is live, and the session came from the same context.
+    unsafe {
+        match earlier {
+            Some(session) => ssl.set_session(session).unwrap(),
+            None => _ = SSL_set_options(ssl.as_ptr(), SslOptions::NO_TICKET.bits()),
+        }
+    }
+    let mut stream = ssl.connect(site.socket()).ok()?;
+    stream.shutdown().unwrap();
+    stream.ssl().session().map(ToOwned::to_owned)
 }
 
 #[test]

@@ -4,18 +4,21 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Instant, timeout};
 
 use crate::metrics::ListenerMetrics;
-use crate::socket::{Socket, deliver, grace_before_reset};
+use crate::socket::{Socket, WRITE_BATCH, deliver, grace_before_reset};
 use crate::tls;
 
 /// Its bytes are counted in its listener's metrics. Flush after writing.
 pub(crate) struct Downstream {
     transport: Transport,
     metrics: Arc<ListenerMetrics>,
+    sent: usize,
 }
 
 pub(crate) enum Transport {
@@ -35,13 +38,30 @@ macro_rules! either {
 
 impl Downstream {
     pub(crate) fn new(transport: Transport, metrics: Arc<ListenerMetrics>) -> Self {
-        Self { transport, metrics }
+        Self { transport, metrics, sent: 0 }
     }
 
     /// Makes the client see a failure, not an end of stream, when this is dropped.
     pub(crate) async fn abort(&self) {
         grace_before_reset(|| self.with_socket(Socket::has_unsent)).await;
         self.reset_on_close();
+    }
+
+    /// Whether it may yet send something, such as a KeyUpdate, as it reads what we have sent.
+    pub(super) fn may_be_reading(&self) -> bool {
+        self.sent > WRITE_BATCH
+    }
+
+    /// After our half has closed: drops what the client sends, which a closed socket would answer with a reset.
+    /// It ends with the client's half, or `grace` after the client has had our last byte, or after `patience`.
+    pub(super) async fn linger(&mut self, grace: Duration, patience: Duration) {
+        let deadline = Instant::now() + patience;
+        loop {
+            let is_last_turn = !self.with_socket(Socket::has_unsent) || Instant::now() >= deadline;
+            if timeout(grace, tokio::io::copy(self, &mut tokio::io::sink())).await.is_ok() || is_last_turn {
+                return;
+            }
+        }
     }
 
     pub(super) fn reset_on_close(&self) {
@@ -55,9 +75,10 @@ impl Downstream {
         }
     }
 
-    fn count_sent(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+    fn count_sent(&mut self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if let Poll::Ready(Ok(count)) = written {
             self.metrics.sent_bytes.inc_by(count as u64);
+            self.sent = self.sent.saturating_add(count);
         }
         written
     }

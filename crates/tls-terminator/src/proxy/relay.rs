@@ -7,7 +7,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use tokio::time::{Instant, sleep_until};
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Downstream;
 use super::duplex::Duplex;
@@ -17,6 +18,8 @@ use crate::socket::Socket;
 /// Closing a socket with unread input resets it, which destroys what we have yet to send. So once one
 /// side is gone, what the other still sends is read and dropped: for this long after our last byte left.
 const LINGER: Duration = Duration::from_secs(5);
+/// Our alert may stand behind records that are still at a device.
+const ALERT_WAIT: Duration = Duration::from_secs(2);
 
 // A client that only writes, and closes with our session ticket unread, has its own kernel discard the
 // end of its upload. So the ticket waits for the first reply, whose packet it then shares, unless the
@@ -78,6 +81,9 @@ pub(super) async fn relay(
         }
     })
     .await;
+    if outcome == Outcome::ClientFailed {
+        let _ = Box::pin(timeout(ALERT_WAIT, relay.client.flush())).await;
+    }
     Summary { outcome, received: relay.up.read, sent: relay.down.read }
 }
 

@@ -166,6 +166,8 @@ impl AsyncWrite for EarlyStream {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, plaintext: &[u8]) -> Poll<io::Result<usize>> {
         let shared = &mut *self.shared.borrow_mut();
         if let Phase::Handshake { stream, in_early_data: true } = &mut shared.phase {
+            // The socket may never wake a writer whose handshake fails.
+            shared.writer = Some(cx.waker().clone());
             return stream.poll_seal(cx, plaintext, SslStream::write_early_data);
         }
         ready!(shared.phase.poll_confirmed(&mut shared.writer, cx))?.poll_write(cx, plaintext)
@@ -174,6 +176,7 @@ impl AsyncWrite for EarlyStream {
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let shared = &mut *self.shared.borrow_mut();
         if let Phase::Handshake { stream, .. } = &mut shared.phase {
+            shared.writer = Some(cx.waker().clone());
             return stream.poll_send(cx);
         }
         ready!(shared.phase.poll_confirmed(&mut shared.writer, cx))?.poll_flush(cx)
@@ -182,6 +185,7 @@ impl AsyncWrite for EarlyStream {
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let shared = &mut *self.shared.borrow_mut();
         if let Phase::Handshake { stream, .. } = &mut shared.phase {
+            shared.writer = Some(cx.waker().clone());
             ready!(stream.poll_send(cx))?;
         }
         ready!(shared.phase.poll_confirmed(&mut shared.writer, cx))?.poll_shutdown(cx)

@@ -129,7 +129,7 @@ impl Policy {
         preferred: impl Fn(Id) -> bool,
     ) -> Result<(), SetupError> {
         // As with most names that have both, where ECDSA is the name's own.
-        if preferred(SIGNATURES[0].0) {
+        if preferred(SIGNATURES[0].0) && self.suites.is_empty() {
             return Ok(());
         }
         let mut signatures = SIGNATURES;
@@ -138,8 +138,8 @@ impl Policy {
         // TLS 1.2 chooses the suite first, and Edwards keys go with ECDSA's.
         let (_, suites) = self.suite_lists()?;
         let mut suites: Vec<_> = suites.split(':').collect();
-        suites
-            .sort_by_key(|suite| suite.contains("ECDSA") == matches!(signatures[0].0, Id::RSA | Id::RSA_PSS));
+        let prefers_rsa = matches!(signatures[0].0, Id::RSA | Id::RSA_PSS);
+        suites.sort_by_key(|suite| (LEGACY_SUITES.contains(suite), suite.contains("ECDSA") == prefers_rsa));
         Ok(ssl.set_cipher_list(&suites.join(":"))?)
     }
 

@@ -4,10 +4,13 @@
 //! with the client's credentials. libssl checks its age, and its listener, name and policy, as it does a ticket's.
 
 use std::collections::{HashMap, VecDeque};
+use std::ffi::c_int;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
+use foreign_types::ForeignType;
 use openssl::ssl::{SslSession, SslSessionRef};
 use openssl::symm::{self, Cipher};
+use openssl_sys::SSL_SESSION;
 use zeroize::Zeroizing;
 
 use super::ffi::unix_now;
@@ -54,7 +57,24 @@ pub(super) fn find(id: &[u8], keys: &TicketKeys) -> Option<SslSession> {
     let id = Id::try_from(id).ok()?;
     let entry = shard(&id)?.entries.get(&id).filter(|entry| unix_now() < entry.until)?.clone();
     let (cipher, secret, iv) = protection(keys.named(&entry.key_name)?, &id);
-    SslSession::from_der(&Zeroizing::new(symm::decrypt(cipher, secret, iv, &entry.sealed).ok()?)).ok()
+    let der = Zeroizing::new(symm::decrypt(cipher, secret, iv, &entry.sealed).ok()?);
+    let mut session = SslSession::from_der(&der).ok()?;
+    // The client may ask for a ticket as it resumes, which must end when this entry would.
+    (entry.until == i64::MAX || limit_tickets(&mut session, entry.until)).then_some(session)
+}
+
+#[allow(unsafe_code)]
+fn limit_tickets(session: &mut SslSession, until: i64) -> bool {
+    unsafe extern "C" {
+        fn SSL_SESSION_set1_ticket_appdata(
+            session: *mut SSL_SESSION,
+            data: *const u8,
+            length: usize,
+        ) -> c_int;
+    }
+    let data = until.to_be_bytes();
+    // SAFETY: nothing else refers to the session yet, and the data is copied.
+    unsafe { SSL_SESSION_set1_ticket_appdata(session.as_ptr(), data.as_ptr(), data.len()) == 1 }
 }
 
 /// There is no MAC, since an entry never leaves the process.

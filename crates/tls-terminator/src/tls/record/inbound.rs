@@ -94,9 +94,6 @@ impl Inbound {
     /// Takes the next record, whose tag has been verified, by the type in its header and its plaintext.
     pub(super) fn accept(&mut self, outer_kind: u8, plaintext: &[u8]) -> Result<Event, Fault> {
         self.keys.advance()?;
-        if plaintext.len() > self.fragment + usize::from(self.keys.is_tls13()) {
-            return Err(Fault::Overflow);
-        }
         let (kind, body) = if self.keys.is_tls13() {
             let end = plaintext.iter().rposition(|&byte| byte != 0);
             let end = end.ok_or(Fault::Unexpected("record of padding alone"))?;
@@ -104,6 +101,10 @@ impl Inbound {
         } else {
             (outer_kind, plaintext)
         };
+        // RFC 8446, 5.4 counts the padding too. Mbed TLS and older JDKs do not, and libssl lets them.
+        if body.len() > self.fragment {
+            return Err(Fault::Overflow);
+        }
         if self.keys.is_tls13() && self.message_seen > 0 && kind != content::HANDSHAKE {
             return Err(Fault::Unexpected("record inside a handshake message"));
         }

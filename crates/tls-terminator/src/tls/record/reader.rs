@@ -13,7 +13,7 @@ use super::inbound::{Event, Inbound};
 use super::{Fault, MAX_FRAGMENT};
 use crate::socket;
 
-/// Room for the longest record that can be opened.
+/// Room for a full record, unless it has much padding.
 const RECORD: usize = MAX_FRAGMENT + 64;
 /// How many records one system call may fetch for the CPU.
 const BATCH: usize = 4;

@@ -227,8 +227,8 @@ async fn end(wire: &mut Wire<'_>, ending: Ending, patience: Duration) {
     if ending == Ending::Abort {
         let _ = timeout(LINGER, poll_fn(|cx| wire.poll_send(cx))).await;
     } else if let Ok(closed) = timeout(patience, poll_fn(|cx| wire.poll_close(cx))).await {
-        if closed.is_ok() && ending != Ending::Close {
-            let _ = timeout(LINGER, tokio::io::copy(&mut wire.downstream, &mut tokio::io::sink())).await;
+        if closed.is_ok() && (ending != Ending::Close || wire.downstream.may_be_reading()) {
+            wire.downstream.linger(LINGER, patience).await;
         }
         return;
     }

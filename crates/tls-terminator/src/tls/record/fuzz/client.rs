@@ -1,5 +1,7 @@
 //! A client that sends what the fuzzer says, and knows how much of it may and must get through.
 
+use qat_crypto::Aead;
+
 use super::peer::Protection;
 use crate::fuzz_input::Input;
 use crate::tls::record::content::{ALERT, DATA, HANDSHAKE};
@@ -55,23 +57,27 @@ pub(super) fn send(mut script: Input<'_>, mut keys: Protection, fragment: usize)
         // The last sequence number is never used.
         if action % 16 >= 12
             || keys.sequence == 0
-            || plaintext.len() > fragment + usize::from(keys.is_tls13())
+            || plaintext.len() > fragment + if keys.is_tls13() { 256 - Aead::TAG_LEN } else { 0 }
         {
             sent.end();
         } else if !sent.is_over {
-            sent.note(kind, &plaintext, &mut keys);
+            if plaintext.len() > fragment + usize::from(keys.is_tls13()) {
+                sent.doubt();
+            }
+            sent.note(kind, &plaintext, &mut keys, fragment);
         }
     }
     sent
 }
 
 impl Sent {
-    fn note(&mut self, kind: u8, mut content: &[u8], keys: &mut Protection) {
+    fn note(&mut self, kind: u8, mut content: &[u8], keys: &mut Protection, fragment: usize) {
         let tls13 = keys.is_tls13();
         let mut from_the_end = std::iter::from_fn(|| content.split_off_last().copied());
         let kind = if tls13 { from_the_end.find(|byte| *byte != 0).unwrap_or(0) } else { kind };
         self.without_data += 1;
         match (kind, content) {
+            _ if content.len() > fragment => self.end(),
             (HANDSHAKE, [_, ..]) if tls13 => {
                 self.handshake.extend(content);
                 match self.handshake[..] {

@@ -87,6 +87,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         record(0, DATA, &[]).repeat(32),
         record(0, HANDSHAKE, &[24, 0, 0, 1, 1]).repeat(33),
         [record(0x30, DATA, &[]), vec![2, 0]].concat(),
+        [record(0x30, DATA, &[]), vec![2, 15]].concat(),
         record(13, 0, &[DATA, 3, 3, 0, 17]),
         record(14, 0, &[]),
     ];

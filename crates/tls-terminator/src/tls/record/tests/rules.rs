@@ -68,7 +68,10 @@ fn a_record_longer_than_the_fragment_length_overflows() {
         assert_eq!(last_of(suite, &[(DATA, &[1; 512])]), Ok(Event::Data(512)));
         assert_alert(suite, &[(DATA, &[1; 513])], 22);
     }
-    assert_alert(TLS13, &[(0, &[&[1; 10][..], &[DATA], &[0; 502]].concat())], 22);
+    let padded = |content, zeros| [vec![1; content], vec![DATA], vec![0; zeros]].concat();
+    assert_eq!(last_of(TLS13, &[(0, &padded(512, 14))]), Ok(Event::Data(512)), "as Mbed TLS pads");
+    assert_alert(TLS13, &[(0, &padded(513, 14))], 22);
+    assert_alert(TLS13, &[(0, &padded(10, 741))], 22);
 }
 
 #[test]
