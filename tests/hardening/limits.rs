@@ -42,6 +42,33 @@ fn a_client_hello_over_32_kib_is_refused_however_it_is_cut_into_records() {
 }
 
 #[test]
+fn a_client_hello_of_exactly_32_kib_is_served() {
+    let upstream = Upstream::echo();
+    let site = Capped::serve(&upstream, &[]);
+    let padded = |last: usize| {
+        let protocols = [vec!["a".repeat(249); 130], vec!["b".repeat(last)]].concat();
+        site.client().alpn(&protocols.iter().map(String::as_str).collect::<Vec<_>>())
+    };
+    let [_, _, _, _, _, _, _, high, low] = *padded(1).hello().first_chunk().unwrap();
+    let fits = 1 + 32 * 1024 - usize::from(u16::from_be_bytes([high, low]));
+    padded(fits).connect(site.terminator.address()).unwrap().echo("hello").unwrap();
+    padded(fits + 1).connect(site.terminator.address()).unwrap_err();
+    site.terminator.wait_for_log("over 32 KiB");
+}
+
+#[test]
+fn small_unfinished_hellos_keep_nobody_out() {
+    let upstream = Upstream::echo();
+    let site = Capped::serve(&upstream, &["--max-handshakes", "10"]);
+    let unfinished = [&[22, 3, 1, 0x40, 0, 1, 0, 0x7f, 0][..], &[0; 4000]].concat();
+    let sockets: Vec<_> = (0..50).map(|_| socket(&site)).collect();
+    sockets.iter().for_each(|mut socket| socket.write_all(&unfinished).unwrap());
+    site.terminator.wait_for_metric("open_connections", &[], 50.0);
+    site.connect(&[]).echo("hello").unwrap();
+    assert_eq!(site.terminator.metric("handshake_failures_total", &[]), 0.0);
+}
+
+#[test]
 fn large_unfinished_hellos_count_as_handshakes() {
     let site = Capped::serve(ReservedPort::new(), &["--max-handshakes", "10"]);
     let unfinished = [&[22, 3, 1, 0x40, 0, 1, 0, 0x7f, 0][..], &[0; 16_000]].concat();
@@ -80,11 +107,15 @@ fn a_client_chain_deeper_than_allowed_is_refused() {
 fn ten_addresses_are_tried_at_most() {
     let ports: Vec<_> = (0..12).map(|_| ReservedPort::new()).collect();
     let addresses = ports.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-    for flags in [&[][..], &HTTP] {
+    for (flags, expected) in
+        [(&[][..], Err(ErrorKind::ConnectionReset)), (&HTTP, Ok("HTTP/1.1 502 Bad Gateway".into()))]
+    {
         let site = Capped::serve(&addresses, flags);
         let mut connection = site.connect(&[]);
-        let answer = connection.send(GET).and_then(|()| connection.read_line());
-        assert!(answer.is_err() || answer.unwrap().contains("502"));
+        if expected.is_ok() {
+            connection.send(GET).unwrap();
+        }
+        assert_eq!(connection.read_line().map_err(|error| error.kind()), expected);
         assert_eq!(site.terminator.metric("upstream_connect_failures_total", &[]), 10.0, "{flags:?}");
     }
 }
