@@ -92,7 +92,7 @@ unsafe extern "C" fn decrypt(
         block.extend_from_slice(unsafe { abi::input(ciphertext, ciphertext_len) });
 
         let mut premaster = Zeroizing::new([0; PREMASTER]);
-        aws_lc_rs::rand::fill(&mut *premaster).ok()?;
+        crate::software::fill_random(&mut *premaster).ok()?;
         let block = jobs::perform(|to| to.rsa_decrypt_raw(rsa, &block))?;
         take_if_well_formed(
             &block,

@@ -17,6 +17,7 @@ mod key;
 mod key_schedule;
 mod key_share;
 mod params;
+mod random;
 mod registry;
 mod sha;
 mod sign;
@@ -25,4 +26,5 @@ mod wait_fd;
 
 pub use jobs::{Jobs, paused_jobs};
 pub use key::wrap_key;
+pub use random::use_kernel_random;
 pub use registry::{context_builder, host_is_fips, install};

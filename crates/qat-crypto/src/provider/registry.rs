@@ -16,11 +16,11 @@ use openssl_sys::{OSSL_LIB_CTX, OSSL_PROVIDER_load};
 
 use super::abi::{self, Algorithm, Function, Text, functions};
 use super::params::Params;
-use super::{decrypt, kdf, key, key_share, sign, stack};
+use super::{decrypt, kdf, key, key_share, random, sign, stack};
 use crate::Error;
 
 /// libssl takes a group from the first provider to offer it, in order of name: this must precede `default`.
-const NAME: &CStr = c"async-offload";
+pub(super) const NAME: &CStr = c"async-offload";
 
 thread_local! {
     /// Set while [`context_builder`] makes a context: only those get our groups, which cannot act as a client.
@@ -118,6 +118,7 @@ fn load() -> Result<KeyContext, String> {
 
 const QUERY_OPERATION: c_int = 1027;
 const GET_CAPABILITIES: c_int = 1030;
+const RANDOM_BYTES: c_int = 1032;
 
 const OP_KDF: c_int = 4;
 const OP_KEYMGMT: c_int = 10;
@@ -132,8 +133,7 @@ extern "C" fn init_shared(
     out: &mut *const Function,
     _context: &mut *const c_void,
 ) -> c_int {
-    static FUNCTIONS: &[Function] =
-        functions![QUERY_OPERATION => shared_algorithms, GET_CAPABILITIES => capabilities];
+    static FUNCTIONS: &[Function] = functions![QUERY_OPERATION => shared_algorithms, GET_CAPABILITIES => capabilities, RANDOM_BYTES => random::generate];
     *out = FUNCTIONS.as_ptr();
     1
 }

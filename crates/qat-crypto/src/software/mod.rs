@@ -4,11 +4,13 @@
 pub(crate) mod curves;
 mod deflate;
 pub(crate) mod ecdsa;
+mod random;
 pub(crate) mod reference;
 pub(crate) mod rsa;
 pub(crate) mod rsa_check;
 pub(crate) mod symmetric;
 
+pub(crate) use self::random::fill_random;
 use crate::work::{Message, Work};
 use crate::{Error, Secret};
 
@@ -41,8 +43,4 @@ pub(crate) fn run(work: Work) -> Result<Secret, Error> {
         Work::HkdfExpand { hash, key, info, length } => symmetric::hkdf_expand(hash, &key, &info, length),
         Work::Deflate { chunk, last } => deflate::compress(&chunk, last).map(Secret::new),
     }
-}
-
-fn fill_random(bytes: &mut [u8]) -> Result<(), Error> {
-    aws_lc_rs::rand::fill(bytes).map_err(|_| Error::Internal("the random number generator"))
 }

@@ -53,7 +53,7 @@ impl Providers {
             _ if qat_crypto::provider::host_is_fips() => {
                 return Err(SetupError("OpenSSL is configured for FIPS mode: serve with --fips".into()));
             }
-            Self::Ours => qat_crypto::provider::install()?,
+            Self::Ours => qat_crypto::provider::use_kernel_random()?,
             Self::Others(names) => {
                 for name in ["default"].into_iter().chain(names.iter().map(String::as_str)) {
                     load_module(name)
