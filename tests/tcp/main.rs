@@ -28,6 +28,7 @@ mod bad_clients;
 mod client_certificates;
 mod clients;
 mod edges;
+mod key_exchange;
 mod lifecycle;
 mod names;
 mod observability;

@@ -29,7 +29,19 @@ pub(super) async fn compare(
     let (titles, variants): (Vec<_>, Vec<_>) = variants.iter().copied().unzip();
     let servers = Server::field(bench, &Site { http, ..site(bench, key_type) }, &variants, peers);
     let costs = costs(bench, &servers, work).await;
-    lines(&titles, CPU, &servers, &costs).into_iter().map(Figure::charted).collect()
+    let figures = lines(&titles, CPU, &servers, &costs).into_iter().map(Figure::charted);
+    let is_ecdsa_row = matches!((key_type, work), (KeyType::P256, Work::Handshakes(NamedGroup::X25519)));
+    let ours = servers.first().filter(|server| is_ecdsa_row && server.contender == Contender::Terminator);
+    figures.chain(ours.into_iter().flat_map(shares_in_lanes)).collect()
+}
+
+fn shares_in_lanes(server: &Server) -> [Figure; 2] {
+    [("ecdh_derive", "X25519 agreements"), ("ecdsa_sign", "P-256 signatures")].map(|(operation, what)| {
+        let labels = [("operation", operation), ("backend", "multibuffer")];
+        let count = |labels| server.metric("crypto_operations_total", labels);
+        let title = format!("{what} counted under `multibuffer` in that run");
+        Figure::ours(title, "%", 100.0 * count(&labels) / count(&labels[..1]))
+    })
 }
 
 pub(super) async fn costs(bench: &Bench<'_>, servers: &[Server], work: Work) -> Vec<f64> {

@@ -84,11 +84,11 @@ impl Engine {
         let policy = Policy::new(settings, classes, port.as_ref().map_or(Features::default(), |port| port.1));
         let (queue, inbox) = mpsc::channel(QUEUE_LIMIT);
         if Operation::ALL.iter().any(|&operation| policy.defers(operation)) {
-            let lanes = Lanes::new(classes, settings.backend != BackendChoice::Multibuffer);
+            let lanes = Lanes::new(&policy, settings.backend != BackendChoice::Multibuffer);
             let offload = port.map(|(port, _)| Offload::new(port, settings, Instant::now()));
             runtime.spawn(drive(Scheduler::new(lanes, offload, counters.clone()), inbox));
         }
-        let stays_here = runtime.runtime_flavor() == RuntimeFlavor::CurrentThread && !policy.uses_device();
+        let stays_here = runtime.runtime_flavor() == RuntimeFlavor::CurrentThread;
         Dispatcher::new(policy, queue, stays_here.then(|| thread::current().id()), counters)
     }
 

@@ -56,7 +56,7 @@ pub use keys::{AeadKey, CbcHmacKey, EcKey, Ephemeral, RsaKey, Secret};
 pub use multibuffer::audit::constant_time_check;
 #[cfg(any(test, fuzzing))]
 pub use multibuffer::fuzz as fuzz_kernels;
-pub use names::{Backend, BackendChoice, DeviceState, Fallback, Operation};
+pub use names::{Backend, BackendChoice, DeviceState, ExchangeTiming, Fallback, Operation};
 pub use pending::Pending;
 pub use qat::Instance;
 pub use settings::Settings;

@@ -117,6 +117,18 @@ named! {
 }
 
 named! {
+    /// When a TLS 1.3 key exchange was computed.
+    ExchangeTiming {
+        /// Before libssl started, which then used it.
+        Ahead = "ahead",
+        /// When libssl asked for it, as after a HelloRetryRequest.
+        Late = "late",
+        /// Before libssl started, which then had no use for it.
+        Unused = "unused",
+    }
+}
+
+named! {
     /// The condition of the QuickAssist device.
     DeviceState {
         /// There is none, or the engine does not use it.

@@ -21,6 +21,9 @@ pub struct Settings {
     /// [`Operation::Hkdf`], which the CPU does for less than a request costs, and [`Operation::RsaDecrypt`],
     /// whose input a peer chooses and which is blinded only on the CPU.
     pub offload: Vec<Operation>,
+    /// With [`BackendChoice::Auto`], keeps ciphers on a CPU that has the VAES instructions, whatever `offload` says:
+    /// it encrypts a record for less than a request costs. On by default.
+    pub keep_ciphers_on_vaes: bool,
     /// Payloads shorter than this are encrypted, decrypted and compressed on the CPU. 2 KiB by default.
     pub bulk_threshold: usize,
     /// How long to wait for a device's answer before redoing the work on the CPU. 250 ms by default, and an
@@ -37,6 +40,7 @@ impl Default for Settings {
         Self {
             backend: BackendChoice::Auto,
             offload: Operation::ALL.iter().copied().filter(|it| !on_request.contains(it)).collect(),
+            keep_ciphers_on_vaes: true,
             bulk_threshold: 2048,
             deadline: Duration::from_millis(250),
             latency_budget: Duration::from_millis(5),

@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::work::Tally;
-use crate::{Backend, DeviceState, Fallback, Operation};
+use crate::{Backend, DeviceState, ExchangeTiming, Fallback, Operation};
 
 const BACKENDS: usize = Backend::ALL.len();
 const OPERATIONS: usize = Operation::ALL.len();
 const FALLBACKS: usize = Fallback::ALL.len();
+const TIMINGS: usize = ExchangeTiming::ALL.len();
 
 /// Operations in a batch. No kernel holds more than the last bound.
 const FILL_BOUNDS: [u64; 8] = [1, 2, 3, 4, 6, 8, 12, 16];
@@ -23,6 +24,7 @@ const LATENCY_BOUNDS: [u64; 12] =
 pub struct Stats {
     operations: [[u64; OPERATIONS]; BACKENDS],
     fallbacks: [u64; FALLBACKS],
+    exchanges: [u64; TIMINGS],
     /// Requests that a device holds now and whose deadline has not passed.
     pub in_flight: u64,
     /// How many operations each multi-buffer batch held.
@@ -55,6 +57,11 @@ impl Stats {
     pub fn fallbacks(&self, reason: Fallback) -> u64 {
         self.fallbacks[reason as usize]
     }
+
+    /// How many of the provider's TLS 1.3 key exchanges had this timing.
+    pub fn key_exchanges(&self, timing: ExchangeTiming) -> u64 {
+        self.exchanges[timing as usize]
+    }
 }
 
 /// One dispatcher's counters, aligned so that two workers never write one cache line.
@@ -63,6 +70,7 @@ impl Stats {
 pub(crate) struct Counters {
     operations: [[AtomicU64; OPERATIONS]; BACKENDS],
     fallbacks: [AtomicU64; FALLBACKS],
+    exchanges: [AtomicU64; TIMINGS],
     in_flight: AtomicU64,
     batch_fill: Samples,
     offload_latency: Samples,
@@ -77,6 +85,10 @@ impl Counters {
 
     pub(crate) fn fallback(&self, reason: Fallback) {
         self.fallbacks[reason as usize].fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn exchange(&self, timing: ExchangeTiming) {
+        self.exchanges[timing as usize].fetch_add(1, Relaxed);
     }
 
     pub(crate) fn set_in_flight(&self, requests: usize) {
@@ -103,6 +115,7 @@ impl Counters {
         Stats {
             operations: self.operations.each_ref().map(|row| row.each_ref().map(read)),
             fallbacks: self.fallbacks.each_ref().map(read),
+            exchanges: self.exchanges.each_ref().map(read),
             in_flight: read(&self.in_flight),
             batch_fill: self.batch_fill.snapshot(&FILL_BOUNDS, 1.0),
             offload_latency: self.offload_latency.snapshot(&LATENCY_BOUNDS, 1e6),
@@ -114,6 +127,7 @@ impl Counters {
         let samples = [&self.batch_fill, &self.offload_latency];
         (self.operations.iter().flatten())
             .chain(&self.fallbacks)
+            .chain(&self.exchanges)
             .chain([&self.in_flight])
             .chain(samples.into_iter().flat_map(|samples| samples.buckets.iter().chain([&samples.sum])))
     }

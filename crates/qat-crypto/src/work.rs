@@ -96,6 +96,15 @@ impl Work {
         }
     }
 
+    pub(crate) fn curve(&self) -> Option<Group> {
+        match self {
+            Self::Ecdsa { key, .. } => Some(key.group()),
+            Self::Keygen { group, .. } | Self::Exchange { group, .. } => Some(*group),
+            Self::Derive { ours, .. } => Some(ours.group()),
+            _ => None,
+        }
+    }
+
     /// What the work counts as, once it is done.
     pub(crate) fn tally(&self) -> Tally {
         [Some(self.operation()), matches!(self, Self::Exchange { .. }).then_some(Operation::EcdhKeygen)]

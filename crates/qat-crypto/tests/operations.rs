@@ -11,8 +11,8 @@ use openssl::ec::{self, EcGroup};
 use openssl::nid::Nid;
 use openssl::pkey::PKey;
 use qat_crypto::{
-    Aead, AeadKey, Backend, BackendChoice, Dispatcher, EcKey, Engine, Error, Fallback, Hash, Operation,
-    Pending, RsaKey, RsaPadding, Settings,
+    Aead, AeadKey, Backend, BackendChoice, Dispatcher, EcKey, Engine, Error, Fallback, Group, Hash,
+    Operation, Pending, RsaKey, RsaPadding, Settings,
 };
 
 static KEY: LazyLock<RsaPair> = LazyLock::new(|| RsaPair::generate(2048));
@@ -120,6 +120,49 @@ fn batches_are_full_under_load_and_never_mix_key_sizes() {
     assert_eq!((done_by(&engine, backend), fallbacks(&engine)), (32, vec![]));
     assert_eq!(fill.buckets[0], (1.0, 0));
     assert_eq!(fill.sum, done_by(&engine, Backend::Multibuffer) as f64);
+}
+
+#[test]
+fn curves_in_lanes_match_openssl_at_every_fill() {
+    let engine = engine(BackendChoice::Multibuffer);
+    let count: u64 = block_on(async {
+        let crypto = &engine.dispatcher();
+        let client = async |_| {
+            against_openssl::ecdsa(crypto).await
+                + against_openssl::key_agreement(crypto).await
+                + against_openssl::invalid_peer_keys(crypto).await
+        };
+        let mut counts = Vec::new();
+        for clients in [1, 3, 17] {
+            counts.extend(join_all((0..clients).map(client)).await);
+        }
+        counts.into_iter().sum()
+    });
+    assert_eq!((done_by(&engine, batching_backend(&engine)), fallbacks(&engine)), (count, vec![]));
+}
+
+#[test]
+fn a_lone_curve_operation_is_seldom_deferred_and_a_crowd_always() {
+    let engine = engine(BackendChoice::Auto);
+    block_on(async {
+        let crypto = engine.dispatcher();
+        let ours = crypto.generate_ephemeral(Group::X25519).await.unwrap();
+        // How many of a wave are deferred.
+        let wave = async |size| {
+            let mut started: Vec<_> = (0..size).map(|_| crypto.agree(&ours, ours.public_key())).collect();
+            started.retain_mut(|pending| pending.now_or_never().is_none());
+            join_all(started).await.len()
+        };
+        let mut alone = 0;
+        for _ in 0..1000 {
+            alone += wave(1).await;
+        }
+        assert!(alone < 300, "{alone} of 1000");
+        let can_batch = batching_backend(&engine) == Backend::Multibuffer;
+        wave(32).await;
+        wave(32).await;
+        assert_eq!(wave(32).await, if can_batch { 32 } else { 0 });
+    });
 }
 
 #[test]

@@ -4,10 +4,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::Dispatcher;
-use crate::scheduler::Route;
 use crate::software::curves;
 use crate::work::Work;
-use crate::{Ephemeral, Error, Group, Operation, Pending, Secret};
+use crate::{Ephemeral, Error, ExchangeTiming, Group, Operation, Pending, Secret};
 
 /// Yields our public key followed by the shared secret. The private key is wiped by then.
 pub(crate) struct Exchange {
@@ -23,6 +22,10 @@ struct KeyApart {
 }
 
 impl Dispatcher {
+    pub(crate) fn count_exchange(&self, timing: ExchangeTiming) {
+        self.shared.counters.exchange(timing);
+    }
+
     pub(crate) fn exchange(&self, group: Group, peer: &[u8]) -> Exchange {
         let fused = |work| Exchange { work: self.start(work, Secret::from), apart: None };
         if peer.len() != group.public_key_len() {
@@ -33,19 +36,17 @@ impl Dispatcher {
             Err(error) => return fused(Err(error)),
         };
         let policy = &self.shared.policy;
-        if [Operation::EcdhKeygen, Operation::EcdhDerive].iter().any(|&half| policy.offloads(half, None)) {
-            let halves = [
-                Work::Keygen { group, scalar: scalar.clone() },
-                Work::Derive { ours: Ephemeral::from_pair(group, scalar.clone()), peer: peer.to_vec() },
-            ];
-            if halves.iter().any(|half| matches!(policy.route(half), Route::Device(_))) {
-                let [key, agreement] = halves;
-                let work = self.start(Ok(agreement), Secret::from);
-                let key = self.start(Ok(key), Ephemeral::maker(group));
-                return Exchange { work, apart: Some(KeyApart { key, shared: None }) };
-            }
+        let peer = peer.to_vec();
+        if [Operation::EcdhKeygen, Operation::EcdhDerive]
+            .iter()
+            .any(|&half| policy.offloads_curve(half, group))
+        {
+            let ours = Ephemeral::from_pair(group, scalar.clone());
+            let work = self.start(Ok(Work::Derive { ours, peer }), Secret::from);
+            let key = self.start(Ok(Work::Keygen { group, scalar }), Ephemeral::maker(group));
+            return Exchange { work, apart: Some(KeyApart { key, shared: None }) };
         }
-        fused(Ok(Work::Exchange { group, scalar, peer: peer.to_vec() }))
+        fused(Ok(Work::Exchange { group, scalar, peer }))
     }
 }
 

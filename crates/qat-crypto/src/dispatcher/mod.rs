@@ -4,14 +4,14 @@ mod exchange;
 pub(crate) mod task;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 
 use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::TrySendError;
 
 use crate::pending::{Pending, State};
-use crate::scheduler::{Job, Policy, Reply, Route};
+use crate::scheduler::{Job, Policy, Reply, Room, Route};
 use crate::software::{self, curves};
 use crate::stats::Counters;
 use crate::work::{Message, Work};
@@ -33,6 +33,8 @@ pub struct Dispatcher {
 struct Shared {
     policy: Policy,
     queue: mpsc::Sender<Job>,
+    /// Taken by the first operation that is deferred.
+    room: OnceLock<Arc<Room>>,
     /// The one thread on which deferred work ends, if there is such a thread.
     home: Option<ThreadId>,
     counters: Arc<Counters>,
@@ -50,7 +52,10 @@ impl Dispatcher {
         home: Option<ThreadId>,
         counters: Arc<Counters>,
     ) -> Self {
-        Self { shared: Arc::new(Shared { policy, queue, home, counters }), may_defer: true }
+        Self {
+            shared: Arc::new(Shared { policy, queue, room: OnceLock::new(), home, counters }),
+            may_defer: true,
+        }
     }
 
     /// A view for a caller that cannot pause: what would have been deferred is done at once, and counted.
@@ -63,15 +68,23 @@ impl Dispatcher {
         self.may_defer && self.shared.policy.defers(operation)
     }
 
+    /// Whether an operation on this curve would be deferred if it were started now. On a quiet worker it is not,
+    /// since it would find no others to share a batch with.
+    pub fn defers_now(&self, operation: Operation, group: Group) -> bool {
+        self.may_defer && self.shared.policy.defers_now(operation, group)
+    }
+
     /// Whether a payload of this length may be deferred. If not, the key's in-place methods are cheaper.
     pub fn offloads_bulk(&self, operation: Operation, length: usize) -> bool {
         self.may_defer && self.shared.policy.offloads(operation, Some(length))
     }
 
-    /// Whether deferred work is certain to be finished by the calling thread's own runtime. False with a
-    /// device, and when the dispatcher was made on another thread or on a multi-threaded runtime.
+    /// Whether deferred work is certain to be finished by the calling thread's own runtime, which polls
+    /// the device too. False when the dispatcher was made on another thread or on a multi-threaded runtime.
     pub(crate) fn completes_on_this_thread(&self) -> bool {
-        self.shared.home.is_some_and(|home| home == thread::current().id())
+        // Asking for the current thread each time would clone a handle.
+        thread_local!(static THIS: ThreadId = thread::current().id());
+        self.shared.home == Some(THIS.with(|this| *this))
     }
 
     /// Signs a digest made with `hash`.
@@ -201,9 +214,14 @@ impl Dispatcher {
             return self.run_inline(work, None);
         }
         if !self.may_defer {
-            return self.run_inline(work, Some(Fallback::NoJob));
+            // A handshake takes no job for a curve's lanes unless they promise to pay.
+            let was_meant_to = route != Route::Batch || matches!(work, Work::Rsa { .. });
+            return self.run_inline(work, was_meant_to.then_some(Fallback::NoJob));
         }
-        let (reply, receiver) = Reply::new(&work);
+        let Some(place) = self.shared.room.get_or_init(Room::new).admit(&work) else {
+            return self.run_inline(work, Some(Fallback::QueueFull));
+        };
+        let (reply, receiver) = Reply::new(&work, place);
         match self.shared.queue.try_send(Job { work, route, reply }) {
             Ok(()) => State::Deferred(receiver),
             Err(TrySendError::Full(job)) => self.run_inline(job.work, Some(Fallback::QueueFull)),

@@ -9,7 +9,6 @@
 
 #[cfg(feature = "constant-time-check")]
 pub(crate) mod audit;
-#[allow(dead_code)]
 mod curve;
 mod folding;
 mod form;

@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::ptr::{self, NonNull};
@@ -10,15 +9,11 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, Waker};
 
+use super::ahead::ExchangeAhead;
+use super::pool::{self, ASYNC_get_current_job, ASYNC_pause_job};
 use super::stack;
 use super::wait_fd::WaitFd;
-use crate::{Dispatcher, Error, Operation};
-
-unsafe extern "C" {
-    fn ASYNC_init_thread(max_size: usize, initial_size: usize) -> c_int;
-    safe fn ASYNC_get_current_job() -> *mut c_void;
-    fn ASYNC_pause_job() -> c_int;
-}
+use crate::{Dispatcher, Error, ExchangeTiming, Group, Operation, Secret};
 
 /// Connects the SSL calls of one thread to a dispatcher.
 ///
@@ -33,18 +28,13 @@ pub struct Jobs {
 
 impl Jobs {
     /// Bounds this thread's pool to `max_jobs` jobs (at least one), each made when first needed. The first
-    /// `Jobs` on a thread sets the bound for the thread's life.
+    /// `Jobs` on a thread sets the bound for the thread's life. The threads of a process have 8,192 jobs
+    /// between them, in equal shares.
     ///
     /// With every job in use, an SSL call gives `SSL_ERROR_WANT_ASYNC_JOB`. Repeat it with `SSL_MODE_ASYNC`
     /// cleared, and it runs in software.
     pub fn new(dispatcher: Dispatcher, max_jobs: usize) -> Self {
-        thread_local!(static BOUNDED: Cell<bool> = const { Cell::new(false) });
-        if !BOUNDED.replace(true) {
-            // The jobs of other providers get guarded stacks too, where ours was never installed.
-            let _too_late = stack::install();
-            // SAFETY: no pointers are involved. It fails only for lack of memory, and then so do the jobs.
-            unsafe { ASYNC_init_thread(max_jobs.clamp(1, c_int::MAX as usize), 0) };
-        }
+        pool::open(max_jobs);
         Self { inline: dispatcher.inline(), dispatcher, on_one_thread: PhantomData }
     }
 
@@ -54,13 +44,31 @@ impl Jobs {
     /// descriptor, which becomes readable instead. One is listed when the work completes on another thread.
     /// Stop polling it before the next call on that `SSL`, which may pass it to another; never read or close it.
     pub fn enter<R>(&self, waker: &Waker, call: impl FnOnce() -> R) -> R {
-        Scope { jobs: self, waker: Some(waker) }.run(call)
+        self.enter_with(None, waker, call)
+    }
+
+    /// Does the curve's part of a TLS 1.3 key exchange before the handshake starts. Give it the key share that
+    /// libssl is going to choose from the ClientHello, and that share's group as TLS numbers it.
+    ///
+    /// `None` if the group is not this provider's, or the share has the wrong form.
+    pub async fn exchange_ahead<'a>(&'a self, group: u16, share: &'a [u8]) -> Option<ExchangeAhead<'a>> {
+        ExchangeAhead::new(&self.dispatcher, group, share).await
+    }
+
+    /// As [`enter`](Self::enter), for the handshake that `ahead` was made for.
+    pub fn enter_with<R>(
+        &self,
+        ahead: Option<&ExchangeAhead<'_>>,
+        waker: &Waker,
+        call: impl FnOnce() -> R,
+    ) -> R {
+        Scope { jobs: self, waker: Some(waker), ahead }.run(call)
     }
 
     /// Runs one SSL call in which the paused operation, and any after it, fails at once, so that the job ends.
     /// Freeing an `SSL` whose job is still paused would lose the job, and its place in the pool, for good.
     pub fn cancel<R>(&self, call: impl FnOnce() -> R) -> R {
-        Scope { jobs: self, waker: None }.run(call)
+        Scope { jobs: self, waker: None, ahead: None }.run(call)
     }
 }
 
@@ -86,6 +94,7 @@ struct Scope<'a> {
     jobs: &'a Jobs,
     /// `None` cancels.
     waker: Option<&'a Waker>,
+    ahead: Option<&'a ExchangeAhead<'a>>,
 }
 
 impl Scope<'_> {
@@ -110,6 +119,21 @@ impl Scope<'_> {
 /// Whether the current dispatcher may send `operation` elsewhere.
 pub(super) fn offloads(operation: Operation) -> bool {
     Scope::current(|scope| scope.is_some_and(|scope| scope.jobs.dispatcher.offloads(operation)))
+}
+
+/// Our public key followed by the shared secret: from ahead of the handshake, or else computed now.
+pub(super) fn exchange(curve: Group, client_point: &[u8]) -> Option<Secret> {
+    let ready = Scope::current(|scope| {
+        let Scope { jobs, ahead, .. } = scope?;
+        let ready = ahead.and_then(|ahead| ahead.take(curve, client_point));
+        jobs.dispatcher.count_exchange(if ready.is_some() {
+            ExchangeTiming::Ahead
+        } else {
+            ExchangeTiming::Late
+        });
+        ready
+    });
+    ready.map_or_else(|| perform(|to| to.exchange(curve, client_point)), Result::ok)
 }
 
 /// Starts an operation on the current dispatcher and waits for it. `None` if it fails or is cancelled.

@@ -13,6 +13,7 @@ use zeroize::Zeroizing;
 use super::abi::{self, Algorithm, Function, functions, select};
 use super::jobs;
 use super::params::{Param, Params, Requests, param_list};
+use crate::software::curves::UNCOMPRESSED;
 use crate::{Ephemeral, Group};
 
 const NAME: &CStr = c"QAT-KEY-SHARE";
@@ -37,6 +38,14 @@ impl TlsGroup {
         Self { name: names[0], internal_name: names[1], id, security_bits, curve, hybrid: false }
     }
 
+    /// A client's share as its ML-KEM key, if any, and its point. `None` if it has the wrong form.
+    fn split<'a>(&self, share: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+        let (kem_key, point) = share.split_at_checked(if self.hybrid { ML_KEM_KEY } else { 0 })?;
+        let is_well_formed = point.len() == self.curve.public_key_len()
+            && (self.curve == Group::X25519 || point[0] == UNCOMPRESSED);
+        is_well_formed.then_some((kem_key, point))
+    }
+
     /// The lengths of the client's share, of ours, and of the secret.
     fn lengths(&self) -> (usize, usize, usize) {
         let (point, secret) = (self.curve.public_key_len(), self.curve.secret_len());
@@ -56,6 +65,12 @@ static GROUPS: &[TlsGroup] = &[
     TlsGroup::new([c"secp256r1", c"prime256v1"], 0x0017, 128, Group::P256),
     TlsGroup::new([c"secp384r1"; 2], 0x0018, 192, Group::P384),
 ];
+
+/// The curve of one of our groups, and the point in a client's share of it.
+pub(super) fn curve_part(group_id: u16, share: &[u8]) -> Option<(Group, &[u8])> {
+    let group = GROUPS.iter().find(|group| group.id == group_id.into())?;
+    Some((group.curve, group.split(share)?.1))
+}
 
 /// Gives `add` the `TLS-GROUP` capability of each group, for as long as it returns true.
 pub(super) fn describe_groups(mut add: impl FnMut(Params<'_>) -> bool) -> bool {
@@ -155,11 +170,9 @@ extern "C" fn get_params(share: &Share, mut requests: Requests<'_>) -> c_int {
 
 /// Checks the share's form. Its value is checked when it is used.
 extern "C" fn set_client_share(share: &mut Share, params: Params<'_>) -> c_int {
-    const UNCOMPRESSED: u8 = 4;
     abi::status(|| {
         for param in params.filter(|param| param.name() == b"encoded-pub-key") {
-            let public = param.bytes().filter(|public| public.len() == share.group.lengths().0)?;
-            (share.group.curve == Group::X25519 || public[0] == UNCOMPRESSED).then_some(())?;
+            let public = param.bytes().filter(|public| share.group.split(public).is_some())?;
             share.contents = Contents::Client(public.to_vec());
         }
         Some(())
@@ -277,7 +290,7 @@ fn respond(group: &TlsGroup, client: &[u8]) -> Option<(Vec<u8>, Zeroizing<Vec<u8
     let (_, share_len, secret_len) = group.lengths();
     let mut share = Vec::with_capacity(share_len);
     let mut secret = Zeroizing::new(Vec::with_capacity(secret_len));
-    let (kem_key, point) = client.split_at(if group.hybrid { ML_KEM_KEY } else { 0 });
+    let (kem_key, point) = group.split(client)?;
     if group.hybrid {
         // Encapsulation makes the check of FIPS 203, 7.2, that every coefficient is reduced.
         let (ciphertext, kem_secret) =
@@ -285,7 +298,7 @@ fn respond(group: &TlsGroup, client: &[u8]) -> Option<(Vec<u8>, Zeroizing<Vec<u8
         share.extend_from_slice(ciphertext.as_ref());
         secret.extend_from_slice(kem_secret.as_ref());
     }
-    let exchanged = jobs::perform(|to| to.exchange(group.curve, point))?;
+    let exchanged = jobs::exchange(group.curve, point)?;
     let (ours, shared) = exchanged.split_at(point.len());
     share.extend_from_slice(ours);
     secret.extend_from_slice(shared);

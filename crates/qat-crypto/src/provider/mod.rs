@@ -6,10 +6,13 @@
 //!    returns `SSL_ERROR_WANT_ASYNC`; repeat it, on the same thread, when woken.
 //! 4. Before freeing an `SSL` whose job is paused, repeat the call inside [`Jobs::cancel`].
 //!
+//! A server that reads the ClientHello itself can spare the key exchange its pause with [`Jobs::exchange_ahead`].
+//!
 //! Other users of OpenSSL in the process keep its own key types, signatures and key exchange. They share only
 //! the two TLS key derivation functions, which give the same results as OpenSSL's.
 
 mod abi;
+mod ahead;
 mod decrypt;
 mod jobs;
 mod kdf;
@@ -17,14 +20,18 @@ mod key;
 mod key_schedule;
 mod key_share;
 mod params;
+mod pool;
 mod random;
 mod registry;
 mod sha;
+mod share;
 mod sign;
 mod stack;
 mod wait_fd;
 
+pub use ahead::ExchangeAhead;
 pub use jobs::{Jobs, paused_jobs};
 pub use key::wrap_key;
+pub use pool::trim_jobs;
 pub use random::use_kernel_random;
 pub use registry::{context_builder, host_is_fips, install};

@@ -1,26 +1,59 @@
 //! Stacks for ASYNC jobs. OpenSSL's own are 32 KiB of heap, where an overflow corrupts a neighbour unnoticed.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
+use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags, madvise, mmap_anonymous, mprotect, munmap};
 
 #[cfg(not(own_fibre_stacks))]
 pub(super) use self::borrowed::{install, with_room};
 #[cfg(own_fibre_stacks)]
 pub(super) use self::given::{install, with_room};
+use super::share;
 
 /// A handshake needs under 64 KiB; the rest is for the application's callbacks. Untouched pages cost nothing.
 const STACK: usize = 256 * 1024;
 /// Larger than any one C frame, so that none can step over it, and a multiple of every page size.
 const GUARD: usize = 64 * 1024;
 /// For all threads together. Each stack takes two of the 65,530 mappings that Linux allows a process by default,
-/// and the allocator needs the rest. Past this, a thread finds its pool empty.
+/// and the allocator needs the rest. Past its share of this, a thread finds its pool empty.
 const MAX_STACKS: usize = 8192;
 
 static STACKS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static ON_THIS_THREAD: Cell<usize> = const { Cell::new(0) };
+    static MAY_GROW: Cell<bool> = const { Cell::new(true) };
+}
+
+/// Whether this thread has jobs, and their stacks are ours.
+pub(super) fn any_on_this_thread() -> bool {
+    cfg!(own_fibre_stacks) && ON_THIS_THREAD.get() > 0
+}
+
+/// Runs `work`, in which only jobs that exist can be started.
+pub(super) fn without_new_ones<T>(work: impl FnOnce() -> T) -> T {
+    MAY_GROW.set(false);
+    let result = work();
+    MAY_GROW.set(true);
+    result
+}
+
+/// Gives the pages of the running stack that are not in use back to the system.
+///
+/// # Safety
+/// The stack came from [`allocate`], and little of it is in use: a few frames.
+pub(super) unsafe fn release_below_here() {
+    /// For the frames of this call itself, and their red zone.
+    const MARGIN: usize = 2048;
+    let (local, page) = (0u8, rustix::param::page_size());
+    let end = ((&raw const local).addr() - MARGIN) / page * page;
+    // SAFETY: nothing below `end` is live. That is less than GUARD from the stack's top, so the range ends in our guard.
+    let _ = unsafe { madvise(ptr::without_provenance_mut(end - STACK), STACK, Advice::LinuxDontNeed) };
+}
 
 /// OpenSSL takes its stacks from us.
 #[cfg(own_fibre_stacks)]
@@ -104,7 +137,9 @@ mod borrowed {
 }
 
 extern "C" fn allocate(size: &mut usize) -> *mut c_void {
-    if STACKS.load(Ordering::Relaxed) >= MAX_STACKS {
+    let has_room =
+        STACKS.load(Ordering::Relaxed) < MAX_STACKS && ON_THIS_THREAD.get() < share::of(MAX_STACKS);
+    if !(has_room && MAY_GROW.get()) {
         return ptr::null_mut();
     }
     // SAFETY: the mapping is new and ours alone, and the protected range lies inside it.
@@ -114,6 +149,7 @@ extern "C" fn allocate(size: &mut usize) -> *mut c_void {
             return ptr::null_mut();
         };
         STACKS.fetch_add(1, Ordering::Relaxed);
+        ON_THIS_THREAD.set(ON_THIS_THREAD.get() + 1);
         let stack = guard.byte_add(GUARD);
         if mprotect(stack, STACK, MprotectFlags::READ | MprotectFlags::WRITE).is_err() {
             free(stack);
@@ -129,6 +165,7 @@ extern "C" fn allocate(size: &mut usize) -> *mut c_void {
 unsafe extern "C" fn free(stack: *mut c_void) {
     if !stack.is_null() {
         STACKS.fetch_sub(1, Ordering::Relaxed);
+        ON_THIS_THREAD.set(ON_THIS_THREAD.get().saturating_sub(1));
         // SAFETY: this is exactly the range that `allocate` mapped.
         let _ = unsafe { munmap(stack.byte_sub(GUARD), GUARD + STACK) };
     }

@@ -10,7 +10,9 @@ use std::task::{Wake, Waker};
 
 use rustix::event::{EventfdFlags, eventfd};
 
-/// Spare descriptors kept by each thread: enough for a full batch, and few beside a descriptor limit of 1,024.
+use super::share;
+
+/// Spare descriptors for all threads together: few beside a descriptor limit of 1,024.
 const SPARES: usize = 64;
 
 thread_local! {
@@ -28,6 +30,10 @@ unsafe extern "C" {
     ) -> c_int;
     fn ASYNC_WAIT_CTX_get_all_fds(context: *mut c_void, fds: *mut c_int, count: *mut usize) -> c_int;
     fn ASYNC_WAIT_CTX_clear_fd(context: *mut c_void, key: *const c_void) -> c_int;
+}
+
+pub(super) fn close_spares() {
+    POOL.take();
 }
 
 /// An eventfd from the pool, listed in a job's wait context for the length of one operation.
@@ -86,7 +92,7 @@ impl Drop for WaitFd {
         unsafe { ASYNC_WAIT_CTX_clear_fd(self.context.as_ptr(), Arc::as_ptr(&self.signal).cast()) };
         // A late answer to a cancelled operation may still write to it. That costs its next user one idle resume.
         POOL.with_borrow_mut(|pool| {
-            if pool.len() < SPARES {
+            if pool.len() < share::of(SPARES) {
                 pool.push(Arc::clone(&self.signal));
             }
         });

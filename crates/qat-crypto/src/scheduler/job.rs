@@ -2,6 +2,7 @@
 
 use futures_channel::oneshot;
 
+use super::room::Place;
 use crate::pending::Outcome;
 use crate::qat::{self, Feature};
 use crate::stats::Counters;
@@ -30,12 +31,13 @@ pub(crate) struct Reply {
     tally: Tally,
     /// Why the work left the backend that it was meant for.
     pub(super) fallback: Option<Fallback>,
+    _place: Place,
 }
 
 impl Reply {
-    pub(crate) fn new(work: &Work) -> (Self, oneshot::Receiver<Outcome>) {
+    pub(crate) fn new(work: &Work, place: Place) -> (Self, oneshot::Receiver<Outcome>) {
         let (sender, receiver) = oneshot::channel();
-        (Self { sender, tally: work.tally(), fallback: None }, receiver)
+        (Self { sender, tally: work.tally(), fallback: None, _place: place }, receiver)
     }
 
     pub(super) fn is_wanted(&self) -> bool {

@@ -5,10 +5,15 @@ use std::time::Instant;
 use std::{iter, mem};
 
 use super::classes::{Class, Classes};
-use super::costs::{BatchCosts, Method};
+use super::costs::BatchCosts;
 use super::job::Job;
+use super::payoff::Payoff;
+use super::policy::Policy;
 use crate::stats::Counters;
 use crate::{Backend, Fallback, software};
+
+/// The room for jobs that an empty queue keeps after a burst: 8 KiB.
+const SPARE_ROOM: usize = 64;
 
 pub(crate) struct Lanes {
     classes: Classes,
@@ -25,15 +30,18 @@ struct Queue {
     is_filling: bool,
     /// `None` when lanes are to be used whatever they cost.
     costs: Option<BatchCosts>,
+    payoff: Option<Payoff>,
 }
 
 impl Lanes {
-    pub(crate) fn new(classes: Classes, weighs_cost: bool) -> Self {
-        let queues = classes.0.iter().map(|class| Queue {
+    pub(crate) fn new(policy: &Policy, weighs_cost: bool) -> Self {
+        let classes = policy.classes;
+        let queues = classes.0.iter().enumerate().map(|(index, class)| Queue {
             class: &**class,
             jobs: VecDeque::new(),
             is_filling: false,
-            costs: weighs_cost.then(|| BatchCosts::new(class.capacity())),
+            costs: weighs_cost.then(|| BatchCosts::new(class.capacity(), class.step())),
+            payoff: class.wait().map(|wait| Payoff::new(wait, policy.rests.clone(), index)),
         });
         Self { classes, queues: queues.collect(), scalar: VecDeque::new() }
     }
@@ -64,11 +72,13 @@ impl Lanes {
         for queue in self.queues.iter_mut().filter(|queue| !queue.jobs.is_empty()) {
             if !mem::take(&mut queue.is_filling) || queue.is_full() {
                 queue.run_batch(clock, counters);
+                shrink(&mut queue.jobs);
             }
         }
         if let Some(job) = wanted(&mut self.scalar).next() {
             run_scalar(job, counters);
         }
+        shrink(&mut self.scalar);
     }
 
     /// Gives the job's queue, unless it is of no class.
@@ -88,24 +98,38 @@ impl Queue {
     }
 
     fn run_batch(&mut self, clock: &impl Fn() -> Instant, counters: &Counters) {
-        let batch: Vec<_> = wanted(&mut self.jobs).take(self.class.capacity()).collect();
+        let mut batch: Vec<_> = wanted(&mut self.jobs).take(self.class.capacity()).collect();
         let fill = batch.len();
         if fill == 0 {
             return;
         }
         let Some(costs) = &mut self.costs else { return run_lanes(self.class, batch, counters) };
-        let (method, start) = (costs.choose(fill), clock());
-        match method {
-            Method::Lanes => run_lanes(self.class, batch, counters),
-            Method::Scalar => batch.into_iter().for_each(|job| run_scalar(job, counters)),
+        let (in_lanes, mut start) = (costs.choose(fill), clock());
+        let rest = batch.split_off(in_lanes);
+        if in_lanes > 0 {
+            run_lanes(self.class, batch, counters);
+            let end = clock();
+            costs.record_lanes(in_lanes, end - mem::replace(&mut start, end));
         }
-        costs.record(method, fill, clock() - start);
+        if in_lanes < fill {
+            rest.into_iter().for_each(|job| run_scalar(job, counters));
+            costs.record_scalar(fill - in_lanes, clock() - start);
+        }
+        if let Some((payoff, saved)) = self.payoff.as_mut().zip(costs.saving(in_lanes)) {
+            payoff.record(fill, saved);
+        }
     }
 }
 
 /// Takes jobs off the front, and drops those whose caller has gone.
 fn wanted(jobs: &mut VecDeque<Job>) -> impl Iterator<Item = Job> {
     iter::from_fn(|| jobs.pop_front()).filter(|job| job.reply.is_wanted())
+}
+
+fn shrink(jobs: &mut VecDeque<Job>) {
+    if jobs.is_empty() {
+        jobs.shrink_to(SPARE_ROOM);
+    }
 }
 
 fn run_lanes(class: &dyn Class, mut batch: Vec<Job>, counters: &Counters) {

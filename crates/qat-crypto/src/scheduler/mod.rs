@@ -9,7 +9,9 @@ mod costs;
 mod device;
 mod job;
 mod lanes;
+mod payoff;
 mod policy;
+mod room;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -20,6 +22,7 @@ pub(crate) use device::Offload;
 pub(crate) use job::{Job, Reply, Route};
 pub(crate) use lanes::Lanes;
 pub(crate) use policy::Policy;
+pub(crate) use room::Room;
 
 use crate::stats::Counters;
 

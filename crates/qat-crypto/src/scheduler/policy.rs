@@ -2,14 +2,16 @@
 
 use super::classes::Classes;
 use super::job::Route;
+use super::payoff::Rests;
 use crate::qat::{Feature, Features};
 use crate::work::Work;
 use crate::{BackendChoice, Group, Operation, Settings};
 
 /// The settings, resolved against the backends that the host has. The default does everything inline.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct Policy {
-    classes: Classes,
+    pub(super) classes: Classes,
+    pub(super) rests: Rests,
     features: Features,
     /// For each operation, whether the settings allow it on a device that offers it.
     offloaded: [bool; Operation::ALL.len()],
@@ -19,22 +21,32 @@ pub(crate) struct Policy {
 
 impl Policy {
     pub(crate) fn new(settings: &Settings, classes: Classes, features: Features) -> Self {
+        let weighs_cost = settings.backend == BackendChoice::Auto;
+        let keeps_ciphers = weighs_cost && settings.keep_ciphers_on_vaes && has_vaes();
         let offloaded = std::array::from_fn(|index| {
             let operation = Operation::ALL[index];
-            settings.offload.contains(&operation) && features.serves(operation)
+            let is_cipher =
+                matches!(operation, Operation::AeadSeal | Operation::AeadOpen | Operation::CbcHmacSeal);
+            settings.offload.contains(&operation)
+                && !(is_cipher && keeps_ciphers)
+                && features.serves(operation)
         });
-        let weighs_cost = settings.backend == BackendChoice::Auto;
-        Self { classes, features, offloaded, bulk_threshold: settings.bulk_threshold, weighs_cost }
+        let rests = Rests::new(classes.0.len());
+        Self { classes, rests, features, offloaded, bulk_threshold: settings.bulk_threshold, weighs_cost }
     }
 
     pub(crate) fn route(&self, work: &Work) -> Route {
         if self.offloads(work.operation(), work.bulk_len())
-            && !(self.weighs_cost && is_cheaper_inline(work))
+            && !(self.weighs_cost
+                && work.curve().is_some_and(|curve| is_cheaper_on_cpu(work.operation(), curve)))
             && let Some(feature) = Feature::of(work).filter(|&feature| self.features.has(feature))
         {
             return Route::Device(feature);
         }
-        self.classes.index_of(work).map_or(Route::Inline, |_| Route::Batch)
+        match self.classes.index_of(work) {
+            Some(class) if !self.rests.sits_out(class) => Route::Batch,
+            _ => Route::Inline,
+        }
     }
 
     /// Whether an operation may go to the device, going by its kind and the length of its payload alone.
@@ -43,23 +55,33 @@ impl Policy {
     }
 
     pub(crate) fn defers(&self, operation: Operation) -> bool {
-        self.offloads(operation, None) || self.classes.serve(operation)
+        self.offloads(operation, None) || self.classes.serving(operation, None).is_some()
     }
 
-    pub(crate) fn uses_device(&self) -> bool {
-        self.offloaded.contains(&true)
+    pub(crate) fn offloads_curve(&self, operation: Operation, curve: Group) -> bool {
+        self.offloads(operation, None) && !(self.weighs_cost && is_cheaper_on_cpu(operation, curve))
+    }
+
+    pub(crate) fn defers_now(&self, operation: Operation, curve: Group) -> bool {
+        self.offloads_curve(operation, curve)
+            || self.classes.serving(operation, Some(curve)).is_some_and(|class| !self.rests.is_resting(class))
     }
 }
 
 /// Pausing a handshake, submitting, waking up and resuming cost the host some tens of microseconds in all. These
 /// operations take about that or less in scalar code; RSA, P-384 and P-256 agreement take more.
-fn is_cheaper_inline(work: &Work) -> bool {
-    match work {
-        Work::Ecdsa { key, .. } => key.group() == Group::P256,
-        Work::Keygen { group, .. } => *group != Group::P384,
-        Work::Derive { ours, .. } => ours.group() == Group::X25519,
-        _ => false,
+fn is_cheaper_on_cpu(operation: Operation, curve: Group) -> bool {
+    match operation {
+        Operation::EcdhDerive => curve == Group::X25519,
+        _ => curve != Group::P384,
     }
+}
+
+fn has_vaes() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("vaes") && is_x86_feature_detected!("vpclmulqdq");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 #[cfg(test)]
@@ -93,7 +115,7 @@ mod tests {
             let keygen = Work::Keygen { group, scalar: vec![1; group.secret_len()].into() };
             policy(backend, &[Feature::X25519, Feature::NistCurves], |_| ()).route(&keygen)
         };
-        assert_eq!(route(BackendChoice::Auto, Group::X25519), Route::Inline);
+        assert!(matches!(route(BackendChoice::Auto, Group::X25519), Route::Inline | Route::Batch));
         assert_eq!(route(BackendChoice::Auto, Group::P384), Route::Device(Feature::NistCurves));
         assert_eq!(route(BackendChoice::Qat, Group::X25519), Route::Device(Feature::X25519));
     }
@@ -104,6 +126,17 @@ mod tests {
         let route = |length| policy.route(&Work::Deflate { chunk: vec![0; length], last: true });
         let device = Route::Device(Feature::Deflate);
         assert_eq!([2047, 2048, 65536, 65537].map(route), [Route::Inline, device, device, Route::Inline]);
+    }
+
+    #[test]
+    fn auto_keeps_ciphers_on_a_cpu_with_vaes_unless_they_are_asked_for() {
+        let [_, seal, _] = samples().unwrap();
+        let offloads = |backend, keep| {
+            let change = |it: &mut Settings| (it.bulk_threshold, it.keep_ciphers_on_vaes) = (0, keep);
+            policy(backend, &[Feature::AesGcm], change).route(&seal) != Route::Inline
+        };
+        assert_eq!(offloads(BackendChoice::Auto, true), !has_vaes());
+        assert!(offloads(BackendChoice::Auto, false) && offloads(BackendChoice::Qat, true));
     }
 
     #[test]

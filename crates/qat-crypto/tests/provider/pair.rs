@@ -3,9 +3,9 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::ffi::{c_int, c_long};
+use std::ffi::{c_int, c_long, c_void};
 use std::io::{self, Read, Write};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 use std::rc::Rc;
 use std::task::{RawWakerVTable, Waker};
@@ -28,6 +28,15 @@ const SSL_CTRL_CLEAR_MODE: c_int = 78;
 
 unsafe extern "C" {
     fn SSL_get_all_async_fds(ssl: *mut openssl_sys::SSL, fds: *mut c_int, count: *mut usize) -> c_int;
+    fn ASYNC_get_current_job() -> *mut c_void;
+    fn ASYNC_get_wait_ctx(job: *mut c_void) -> *mut c_void;
+    fn ASYNC_WAIT_CTX_set_wait_fd(
+        context: *mut c_void,
+        key: *const c_void,
+        fd: c_int,
+        data: *mut c_void,
+        cleanup: Option<extern "C" fn()>,
+    ) -> c_int;
 }
 
 /// A key and its self-signed certificate.
@@ -147,13 +156,19 @@ impl Pair {
     }
 
     pub(crate) fn wait_fd(&self) -> Option<BorrowedFd<'_>> {
-        let (ssl, mut fd, mut count) = (self.server.ssl().as_ptr(), -1, 0);
-        // SAFETY: the list is fetched only once it is known to fit. The descriptor is open until the next call.
+        let mut fds = self.wait_fds();
+        assert!(fds.len() <= 1);
+        fds.pop()
+    }
+
+    pub(crate) fn wait_fds(&self) -> Vec<BorrowedFd<'_>> {
+        let (ssl, mut count) = (self.server.ssl().as_ptr(), 0);
+        // SAFETY: the list is fetched only once it is known to fit. The descriptors are open until the next call.
         unsafe {
             SSL_get_all_async_fds(ssl, ptr::null_mut(), &mut count);
-            assert!(count <= 1);
-            SSL_get_all_async_fds(ssl, &mut fd, &mut count);
-            (count == 1).then(|| BorrowedFd::borrow_raw(fd))
+            let mut fds = vec![-1; count];
+            SSL_get_all_async_fds(ssl, fds.as_mut_ptr(), &mut count);
+            fds.into_iter().map(|fd| BorrowedFd::borrow_raw(fd)).collect()
         }
     }
 
@@ -166,6 +181,18 @@ impl Pair {
         self.server.read_exact(&mut heard).unwrap();
         assert_eq!(&heard, b"ping");
     }
+}
+
+/// Lists `fd` in each job of this server, and leaves it there, as another provider does after its own operation.
+pub(crate) fn leave_wait_fd(server: &mut SslContextBuilder, fd: OwnedFd) {
+    server.set_servername_callback(move |_, _| {
+        // SAFETY: the callback runs in a job, and the context that owns the descriptor outlives its connections.
+        unsafe {
+            let context = ASYNC_get_wait_ctx(ASYNC_get_current_job());
+            ASYNC_WAIT_CTX_set_wait_fd(context, ptr::null(), fd.as_raw_fd(), ptr::null_mut(), None);
+        }
+        Ok(())
+    });
 }
 
 /// A waker that panics in the provider, which clones it.

@@ -7,13 +7,13 @@ use std::task::{Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use openssl::ssl::{SslContext, SslVersion};
-use qat_crypto::provider::{Jobs, paused_jobs};
+use openssl::ssl::{SslContext, SslContextBuilder, SslVersion};
+use qat_crypto::provider::{Jobs, paused_jobs, trim_jobs};
 use qat_crypto::{Backend, BackendChoice, Engine, Fallback, Operation, Settings};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::pair::{Identity, Pair, Step, panicking_waker};
+use crate::pair::{Identity, Pair, Step, leave_wait_fd, panicking_waker};
 
 /// A server thread with a pool of one job, whose RSA operations wait for the scheduler.
 struct Worker {
@@ -51,12 +51,18 @@ impl Worker {
             thread::scope(|s| s.spawn(start).join().unwrap())
         };
         let identity = Identity::rsa(2048);
-        let (jobs, server) = (Jobs::new(dispatcher, 1), identity.server().build());
+        let (jobs, server) = (Jobs::new(dispatcher, 1), signing_only(&identity).build());
         Self { engine, runtime: Some(runtime), jobs, identity, server, wakes: Arc::default(), _alone }
     }
 
     fn pair(&self) -> Pair {
-        Pair::new(&self.identity.client(SslVersion::TLS1_3).build(), &self.server)
+        self.pair_with(&self.server)
+    }
+
+    fn pair_with(&self, server: &SslContext) -> Pair {
+        let mut client = self.identity.client(SslVersion::TLS1_3);
+        client.set_groups_list("X448").unwrap();
+        Pair::new(&client.build(), server)
     }
 
     fn paused_pair(&self) -> Pair {
@@ -83,6 +89,13 @@ impl Worker {
     }
 }
 
+/// A server whose only group is one that OpenSSL serves, so that nothing pauses but the private key.
+fn signing_only(identity: &Identity) -> SslContextBuilder {
+    let mut server = identity.server();
+    server.set_groups_list("X448").unwrap();
+    server
+}
+
 fn drive_until(runtime: &Runtime, done: impl Fn() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
     runtime.block_on(async {
@@ -105,6 +118,21 @@ fn a_deferred_signature_pauses_the_job_and_wakes_its_task() {
     assert!(pair.wait_fd().is_none());
     worker.finish(pair);
     assert_eq!(worker.engine.stats().operations(Backend::Multibuffer, Operation::RsaSign), 1);
+}
+
+#[test]
+fn a_key_exchange_that_was_not_done_ahead_pauses_once() {
+    let worker = Worker::new(true);
+    let mut client = worker.identity.client(SslVersion::TLS1_3);
+    client.set_groups_list("X25519").unwrap();
+    let mut pair = Pair::new(&client.build(), &worker.identity.server().build());
+    assert_eq!(worker.run(&mut pair), Step::Paused);
+    worker.drive();
+    assert_eq!(worker.run(&mut pair), Step::Paused);
+    worker.finish(pair);
+    for operation in [Operation::EcdhKeygen, Operation::EcdhDerive, Operation::RsaSign] {
+        assert_eq!(worker.engine.stats().operations(Backend::Multibuffer, operation), 1);
+    }
 }
 
 #[test]
@@ -194,6 +222,34 @@ fn work_on_another_thread_signals_a_pooled_descriptor() {
 }
 
 #[test]
+fn beside_another_providers_descriptor_our_work_signals_one_too() {
+    let worker = Worker::new(true);
+    let mut server = signing_only(&worker.identity);
+    leave_wait_fd(&mut server, eventfd(0, EventfdFlags::CLOEXEC).unwrap());
+    let mut pair = worker.pair_with(&server.build());
+    assert_eq!(worker.run(&mut pair), Step::Paused);
+    // Its caller now waits for descriptors alone, and the other provider's will never be readable.
+    let fds = pair.wait_fds();
+    assert_eq!(fds.len(), 2);
+    drive_until(worker.runtime.as_ref().unwrap(), || fds.iter().any(is_readable));
+    assert_eq!(worker.run(&mut pair), Step::Done);
+    assert_eq!(pair.wait_fds().len(), 1);
+    pair.assert_talks();
+}
+
+#[test]
+fn trimming_the_pool_leaves_a_paused_job_and_the_pools_bound_as_they_were() {
+    let worker = Worker::new(true);
+    for keep in [0, 1, 0] {
+        let pair = worker.paused_pair();
+        trim_jobs(keep);
+        assert_eq!(worker.run(&mut worker.pair()), Step::NoJob);
+        worker.finish(pair);
+        trim_jobs(keep);
+    }
+}
+
+#[test]
 fn a_cancelled_job_gives_back_its_descriptor() {
     let worker = Worker::new(false);
     let descriptors = [(); 3].map(|()| {
@@ -211,7 +267,7 @@ fn a_cancelled_job_gives_back_its_descriptor() {
 fn a_callback_has_a_large_stack_with_a_guard_below_it() {
     let worker = Worker::new(true);
     let below = Arc::new(Mutex::new(String::new()));
-    let (mut server, seen) = (worker.identity.server(), below.clone());
+    let (mut server, seen) = (signing_only(&worker.identity), below.clone());
     server.set_servername_callback(move |_, _| {
         let frame = [0u8; 64 * 1024];
         let address = std::hint::black_box(&frame).as_ptr().addr();
@@ -222,7 +278,7 @@ fn a_callback_has_a_large_stack_with_a_guard_below_it() {
         *seen.lock().unwrap() = lower[lower.len() - 2].to_owned();
         Ok(())
     });
-    let mut pair = Pair::new(&worker.identity.client(SslVersion::TLS1_3).build(), &server.build());
+    let mut pair = worker.pair_with(&server.build());
     assert_eq!(worker.run(&mut pair), Step::Paused);
     worker.finish(pair);
     assert!(below.lock().unwrap().contains(" ---p "), "{below:?}");

@@ -9,7 +9,7 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
-use qat_crypto::{Backend, DeviceState, Engine, Fallback, Histogram, Operation};
+use qat_crypto::{Backend, DeviceState, Engine, ExchangeTiming, Fallback, Histogram, Operation};
 
 use super::Status;
 use crate::tls::{Dated, DatedKind};
@@ -55,6 +55,12 @@ impl State {
             Fallback::ALL
                 .iter()
                 .map(|why| ([("reason", why.name())], ConstCounter::new(stats.fallbacks(*why)))),
+        )?;
+        out.family(
+            "crypto_key_exchanges",
+            "TLS 1.3 key exchanges, by when they were computed",
+            (ExchangeTiming::ALL.iter())
+                .map(|when| ([("timing", when.name())], ConstCounter::new(stats.key_exchanges(*when)))),
         )?;
         out.family(
             "qat_device_state",

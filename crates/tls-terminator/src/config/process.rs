@@ -48,6 +48,7 @@ pub(super) fn process(section: &mut Section) -> Result<Process, Error> {
     section.set("backend", &mut crypto.backend, |name| name.to_lowercase().parse())?;
     if let Some(field) = section.take("offload") {
         crypto.offload = field.each(operations)?.concat();
+        crypto.keep_ciphers_on_vaes = false;
     }
     section.set("offload_threshold", &mut crypto.bulk_threshold, values::size(0..=1 << 30))?;
     section.set("offload_deadline", &mut crypto.deadline, values::timeout)?;

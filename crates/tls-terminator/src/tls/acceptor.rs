@@ -10,13 +10,14 @@ use arc_swap::ArcSwap;
 use bytes::BytesMut;
 use openssl::sha::Sha256;
 use openssl::ssl::{Ssl, SslContext, SslMode, SslOptions, SslRef, SslVersion};
+use qat_crypto::Dispatcher;
 use qat_crypto::provider::Jobs;
-use qat_crypto::{Dispatcher, Operation};
 
 use super::callbacks::{self, Choice};
 use super::client_auth::{self, ClientAuth, Fingerprint, hash_field};
 use super::early::{EarlyStream, MAX_EARLY_DATA};
 use super::error::{Failure, SetupError};
+use super::forecast::Preferences;
 use super::handshake::Handshake;
 use super::libssl::LibsslStream;
 use super::selection::Selection;
@@ -66,22 +67,19 @@ pub(crate) struct AcceptorSpec {
 pub(crate) struct Acceptor {
     spec: AcceptorSpec,
     context: SslContext,
+    preferences: Preferences,
 }
 
 /// What the handshakes of one worker thread share.
 pub(crate) struct Worker {
     pub(crate) dispatcher: Dispatcher,
     jobs: Jobs,
-    defers_without_rsa: bool,
     ticket_keys: Arc<ArcSwap<TicketKeys>>,
 }
 
 impl Worker {
     pub(crate) fn new(dispatcher: Dispatcher, ticket_keys: Arc<ArcSwap<TicketKeys>>) -> Self {
-        use Operation::{EcdhDerive, EcdhKeygen, EcdsaSign, Hkdf, Prf};
-        let defers_without_rsa =
-            [EcdsaSign, EcdhKeygen, EcdhDerive, Prf, Hkdf].into_iter().any(|it| dispatcher.offloads(it));
-        Self { jobs: Jobs::new(dispatcher.clone(), MAX_JOBS), defers_without_rsa, dispatcher, ticket_keys }
+        Self { jobs: Jobs::new(dispatcher.clone(), MAX_JOBS), dispatcher, ticket_keys }
     }
 }
 
@@ -105,7 +103,7 @@ impl Acceptor {
             }
             handover::prepare(&mut builder);
         }
-        Ok(Self { spec, context: builder.build() })
+        Ok(Self { preferences: spec.policy.preferences()?, spec, context: builder.build() })
     }
 
     pub(crate) fn has_certificate_for(&self, name: Option<&str>) -> bool {
@@ -139,17 +137,24 @@ impl Acceptor {
         }
         let name = hello.server_name.as_deref();
         let selection = Selection::of(&self.spec.certificates, name, reached);
-        let (jobs, may_pause) = (Some(&worker.jobs), may_pause(worker, &selection.certificates));
+        let forecast = self.preferences.forecast(&hello.offer(), &self.spec.alpn, &selection.certificates);
+        let ahead = forecast.work_ahead(&worker.jobs).await;
+        let (jobs, may_pause) =
+            (Some(&worker.jobs), forecast.may_pause(&worker.dispatcher, &selection.certificates));
         let ssl = self
             .new_ssl(worker, name, selection)
             .map_err(|SetupError(cause)| Failure::new("internal", cause))?;
         let mut stream = LibsslStream::new(ssl, socket, received)?;
         let mut early_data = Vec::new();
         if hello.offers_early_data && stream.ssl.ssl().max_early_data() > 0 {
-            early_data = Handshake::new(&mut stream, jobs).pausing(may_pause).until_early_data().await?;
+            early_data = Handshake::new(&mut stream, jobs)
+                .with(ahead.as_ref())
+                .pausing(may_pause)
+                .until_early_data()
+                .await?;
         }
         if early_data.is_empty() {
-            Handshake::new(&mut stream, jobs).pausing(may_pause).finish().await?;
+            Handshake::new(&mut stream, jobs).with(ahead.as_ref()).pausing(may_pause).finish().await?;
             remember_session(stream.ssl.ssl());
             Choice::detach(stream.ssl_mut());
         }
@@ -203,15 +208,6 @@ impl Acceptor {
 
     fn client_auth(&self, name: Option<&str>) -> Option<&Arc<ClientAuth>> {
         self.spec.client_auth.get(name)?.as_ref()
-    }
-}
-
-/// A handshake that cannot pause is spared a job, and the FIPS module the small stack of one.
-fn may_pause(worker: &Worker, certificates: &Certificates) -> bool {
-    match cfg!(feature = "vendored") {
-        true => worker.defers_without_rsa || certificates.iter().any(|identity| identity.is_rsa()),
-        // OpenSSL's configuration may have activated any provider.
-        false => !providers::are_fips(),
     }
 }
 

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use foreign_types::ForeignTypeRef;
 use openssl::ssl::ErrorCode;
 use openssl_sys as sys;
-use qat_crypto::provider::Jobs;
+use qat_crypto::provider::{ExchangeAhead, Jobs};
 
 use super::client_auth::claimed_subject;
 use super::error::Failure;
@@ -30,6 +30,7 @@ pub(super) struct Handshake<'a> {
     stream: &'a mut LibsslStream,
     /// Whose dispatcher does and counts the crypto. Connections to upstreams have none.
     jobs: Option<&'a Jobs>,
+    ahead: Option<&'a ExchangeAhead<'a>>,
     call: Call,
     wants_input: bool,
     /// Set between a call to libssl and one to the kernel.
@@ -38,12 +39,17 @@ pub(super) struct Handshake<'a> {
 
 impl<'a> Handshake<'a> {
     pub(super) fn new(stream: &'a mut LibsslStream, jobs: Option<&'a Jobs>) -> Self {
-        Self { stream, jobs, call: Call::default(), wants_input: false, turn_due: true }
+        Self { stream, jobs, ahead: None, call: Call::default(), wants_input: false, turn_due: true }
     }
 
     /// Without this, it runs in no job and its crypto is done on the spot.
     pub(super) fn pausing(mut self, may_pause: bool) -> Self {
         self.set_async(may_pause);
+        self
+    }
+
+    pub(super) fn with(mut self, ahead: Option<&'a ExchangeAhead<'a>>) -> Self {
+        self.ahead = ahead;
         self
     }
 
@@ -76,7 +82,9 @@ impl<'a> Handshake<'a> {
                 continue;
             }
             let outcome = match self.jobs {
-                Some(jobs) => jobs.enter(cx.waker(), || self.call.make(&mut self.stream.ssl)),
+                Some(jobs) => {
+                    jobs.enter_with(self.ahead, cx.waker(), || self.call.make(&mut self.stream.ssl))
+                }
                 None => self.call.make(&mut self.stream.ssl),
             };
             let error = match outcome {

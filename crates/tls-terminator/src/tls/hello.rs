@@ -3,9 +3,13 @@
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+#[cfg(any(test, fuzzing))]
+mod fuzz_shares;
+mod offer;
 
 use bytes::BytesMut;
 
+pub(super) use self::offer::Offer;
 use super::error::Failure;
 use crate::names;
 use crate::socket::{Socket, poll_append};
@@ -21,17 +25,22 @@ const READ_SIZE: usize = 2048;
 const MAX_RECORD: usize = 16 * 1024;
 const HANDSHAKE: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
-const SERVER_NAME: &[u8] = &[0, 0];
-const EARLY_DATA: &[u8] = &[0, 42];
+const SERVER_NAME: u16 = 0;
+const EARLY_DATA: u16 = 42;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct ClientHello {
     /// Normalized, and printable ASCII.
     pub(crate) server_name: Option<Box<str>>,
     pub(super) offers_early_data: bool,
+    body: Vec<u8>,
 }
 
 impl ClientHello {
+    pub(super) fn offer(&self) -> Offer<'_> {
+        Offer::of(&self.body)
+    }
+
     /// Appends to `received` until it holds a whole ClientHello, and leaves it there.
     /// Gives `None` once it holds `enough` bytes without one; another call goes on from there.
     pub(crate) async fn read(
@@ -84,22 +93,20 @@ impl Parser {
             if length > MAX_HELLO || self.offset > MAX_WIRE {
                 return Err(Failure::new("protocol", "the ClientHello is over 32 KiB"));
             }
-            if let Some(body) = body.get(..length) {
+            if body.len() >= length {
+                let mut body = std::mem::take(&mut self.message);
+                body.truncate(4 + length);
+                body.drain(..4);
                 return parse_body(body).map(Some).ok_or_else(malformed);
             }
         }
     }
 }
 
-fn parse_body(mut body: &[u8]) -> Option<ClientHello> {
-    let _version_and_random = body.split_off(..34)?;
-    let _session = vector(&mut body, 1)?;
-    let _suites = vector(&mut body, 2)?;
-    let _compression = vector(&mut body, 1)?;
+fn parse_body(body: Vec<u8>) -> Option<ClientHello> {
     let mut hello = ClientHello::default();
-    let mut extensions = if body.is_empty() { body } else { vector(&mut body, 2)? };
-    while !extensions.is_empty() {
-        match (extensions.split_off(..2)?, vector(&mut extensions, 2)?) {
+    for extension in extensions(split_body(&body)?.2) {
+        match extension? {
             // With two names, an upstream behind passthrough might pick the other.
             (SERVER_NAME, _) if hello.server_name.is_some() => return None,
             (SERVER_NAME, data) => hello.server_name = Some(parse_server_name(data)?),
@@ -107,7 +114,27 @@ fn parse_body(mut body: &[u8]) -> Option<ClientHello> {
             _ => {}
         }
     }
-    Some(hello)
+    Some(ClientHello { body, ..hello })
+}
+
+/// The session ID, the suites and the extensions.
+fn split_body(mut body: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
+    let _version_and_random = body.split_off(..34)?;
+    let (session, suites) = (vector(&mut body, 1)?, vector(&mut body, 2)?);
+    let _compression = vector(&mut body, 1)?;
+    Some((session, suites, if body.is_empty() { body } else { vector(&mut body, 2)? }))
+}
+
+/// Each extension's type and data. One that is cut short is `None`, and the last.
+fn extensions(mut list: &[u8]) -> impl Iterator<Item = Option<(u16, &[u8])>> {
+    std::iter::from_fn(move || {
+        let whole = Some(std::mem::take(&mut list)).filter(|whole| !whole.is_empty())?;
+        Some(whole.split_first_chunk().and_then(|(kind, mut rest)| {
+            let data = vector(&mut rest, 2)?;
+            list = rest;
+            Some((u16::from_be_bytes(*kind), data))
+        }))
+    })
 }
 
 fn parse_server_name(mut data: &[u8]) -> Option<Box<str>> {

@@ -10,6 +10,7 @@ use openssl::pkey::{Id, PKey, Private};
 use openssl::ssl::{Ssl, SslContext, SslRef};
 use openssl::stack::Stack;
 use openssl::x509::{X509, X509Ref};
+use qat_crypto::{EcKey, Group};
 
 use super::error::{SetupError, first_reason};
 use super::ffi::{self, unix_now, unix_time};
@@ -32,6 +33,8 @@ pub(crate) struct Identity {
     not_before: i64,
     addresses: Vec<IpAddr>,
     pub(super) key_type: Id,
+    /// The curve of an ECDSA key that our provider signs with.
+    pub(super) curve: Option<Group>,
     leaf: X509,
     chain: Stack<X509>,
     key: PKey<Private>,
@@ -78,6 +81,7 @@ impl Identity {
             not_before: unix_time(leaf.not_before())?,
             not_after: unix_time(leaf.not_after())?,
             key_type: public.id(),
+            curve: EcKey::new(&key).ok().filter(|_| offload).map(|key| key.group()),
             key: if offload { qat_crypto::provider::wrap_key(&key)? } else { key },
             leaf,
             chain: issuers,

@@ -16,6 +16,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::time::{sleep, timeout};
 
 use super::ffi::clear_errors;
+use super::job_count::Counted;
 use super::libssl::Wire;
 
 pub(super) const WANT_ASYNC: c_int = 9;
@@ -40,6 +41,7 @@ pub(super) struct Call {
     /// Where early data goes. A paused job keeps this pointer.
     pub(super) early_data: Option<Vec<u8>>,
     wait_fds: Vec<AsyncFd<RawFd>>,
+    counted: Option<Counted>,
 }
 
 impl Call {
@@ -47,6 +49,7 @@ impl Call {
     pub(super) fn make(&mut self, ssl: &mut SslStream<Wire>) -> Result<usize, ssl::Error> {
         // A resumed job may close or recycle its descriptors.
         self.wait_fds.clear();
+        self.counted = None;
         clear_errors();
         match &mut self.early_data {
             Some(buffer) => ssl.read_early_data(buffer),
@@ -56,6 +59,7 @@ impl Call {
 
     /// Registers the wait fds of the job that has just paused. Drop `self` before `ssl`.
     pub(super) fn watch(&mut self, ssl: &SslRef) -> io::Result<()> {
+        self.counted.get_or_insert_with(Counted::new);
         let mut count = 0;
         // SAFETY: the first call only counts, and the second writes that many descriptors. The paused job
         // keeps them open, and `make` lets go of them before it resumes.
@@ -130,5 +134,81 @@ impl Drop for Orphan {
     /// It is still paused only when the process is about to exit.
     fn drop(&mut self) {
         mem::forget(self.ssl.take_if(|ssl| is_paused(ssl.ssl())));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::c_void;
+    use std::os::fd::{AsRawFd, OwnedFd};
+    use std::pin::pin;
+
+    use openssl::ssl::{SslContext, SslMethod, SslMode};
+    use rustix::event::{EventfdFlags, eventfd};
+    use tokio::runtime::{Builder, LocalOptions};
+
+    use super::*;
+
+    unsafe extern "C" {
+        safe fn ASYNC_get_current_job() -> *mut c_void;
+        fn ASYNC_get_wait_ctx(job: *mut c_void) -> *mut c_void;
+        fn ASYNC_WAIT_CTX_set_wait_fd(
+            context: *mut c_void,
+            key: *const c_void,
+            fd: RawFd,
+            data: *mut c_void,
+            cleanup: Option<extern "C" fn()>,
+        ) -> c_int;
+        fn ASYNC_pause_job() -> c_int;
+    }
+
+    /// A server that is paused in mid-handshake, as by a provider with this wait fd.
+    fn paused_on(signal: &OwnedFd) -> SslStream<Wire> {
+        let stream = |context: SslContext, wire| SslStream::new(Ssl::new(&context).unwrap(), wire).unwrap();
+        qat_crypto::provider::install().unwrap();
+        let mut client =
+            stream(SslContext::builder(SslMethod::tls_client()).unwrap().build(), Wire::default());
+        client.connect().expect_err("nobody answers");
+        let (mut server, fd) = (SslContext::builder(SslMethod::tls_server()).unwrap(), signal.as_raw_fd());
+        server.set_mode(SslMode::from_bits_retain(0x100));
+        server.set_servername_callback(move |_, _| {
+            // SAFETY: the callback runs in a job, and the descriptor outlives it.
+            unsafe {
+                let context = ASYNC_get_wait_ctx(ASYNC_get_current_job());
+                ASYNC_WAIT_CTX_set_wait_fd(context, ptr::null(), fd, ptr::null_mut(), None);
+                ASYNC_pause_job();
+            }
+            Ok(())
+        });
+        let mut server =
+            stream(server.build(), Wire { received: client.get_ref().unsent.clone(), ..Wire::default() });
+        assert_eq!(server.accept().unwrap_err().code().as_raw(), WANT_ASYNC);
+        server
+    }
+
+    #[test]
+    fn an_orphan_that_libssl_will_not_resume_does_not_spin() {
+        let readable = eventfd(1, EventfdFlags::CLOEXEC).unwrap();
+        // libssl refuses to read early data in mid-handshake, and does so before it would resume the job.
+        let call = Call { early_data: Some(vec![0; 16]), ..Call::default() };
+        let mut orphan = Orphan { call, ssl: Some(paused_on(&readable)) };
+        let runtime =
+            Builder::new_current_thread().enable_all().build_local(LocalOptions::default()).unwrap();
+        runtime.block_on(async move {
+            let mut polls = 0;
+            {
+                let mut finish = pin!(orphan.finish());
+                let counted = poll_fn(|cx| {
+                    polls += 1;
+                    finish.as_mut().poll(cx)
+                });
+                timeout(3 * RETRY, counted).await.expect_err("the job cannot end");
+            }
+            assert!(polls < 20, "{polls} polls");
+
+            orphan.call.early_data = None;
+            orphan.finish().await;
+            assert!(!is_paused(orphan.ssl.as_ref().unwrap().ssl()));
+        });
     }
 }

@@ -6,6 +6,7 @@ use openssl::pkey::Id;
 use openssl::ssl::{SslContextBuilder, SslMethod, SslOptions, SslRef, SslVersion};
 
 use super::error::SetupError;
+use super::forecast::Preferences;
 use super::{ffi, providers};
 
 /// AES-128 comes first: it is as safe in practice, and its SHA-256 handshake is the cheapest.
@@ -141,6 +142,12 @@ impl Policy {
         let prefers_rsa = matches!(signatures[0].0, Id::RSA | Id::RSA_PSS);
         suites.sort_by_key(|suite| (LEGACY_SUITES.contains(suite), suite.contains("ECDSA") == prefers_rsa));
         Ok(ssl.set_cipher_list(&suites.join(":"))?)
+    }
+
+    pub(super) fn preferences(&self) -> Result<Preferences, SetupError> {
+        let has_tls13 = self.versions.as_ref().is_none_or(|versions| versions.contains(&Version::Tls13));
+        let (tls13, _) = self.suite_lists()?;
+        Ok(Preferences::new(&self.group_list()?, if has_tls13 { &tls13 } else { "" }))
     }
 
     fn suite_lists(&self) -> Result<(String, String), SetupError> {

@@ -7,7 +7,7 @@ use crate::multibuffer::{self, Kernel, LaneKey};
 use crate::pending::Outcome;
 use crate::software::reference;
 use crate::work::Work;
-use crate::{Operation, RsaKey};
+use crate::{Group, Operation, RsaKey};
 
 struct Rsa {
     kernel: Kernel,
@@ -25,8 +25,8 @@ impl Class for Rsa {
         self.kernel.name()
     }
 
-    fn serves(&self, operation: Operation) -> bool {
-        matches!(operation, Operation::RsaSign | Operation::RsaDecrypt)
+    fn serves(&self, operation: Operation, curve: Option<Group>) -> bool {
+        curve.is_none() && matches!(operation, Operation::RsaSign | Operation::RsaDecrypt)
     }
 
     fn takes(&self, work: &Work) -> bool {

@@ -5,13 +5,15 @@ use std::sync::LazyLock;
 
 use openssl::ssl::{NameType, SniError, Ssl, SslContext, SslMethod, SslStream, SslVersion};
 
-use super::{ClientHello, HANDSHAKE, MAX_RECORD, MAX_WIRE, Parser};
+use super::{ClientHello, HANDSHAKE, MAX_RECORD, MAX_WIRE, Parser, fuzz_shares};
 use crate::fuzz_input::Input;
 use crate::names;
 use crate::tls::libssl::Wire;
 
-/// No split into reads or records changes the answer, and libssl finds the name that we found.
+/// No split into reads or records changes the answer, libssl finds the name that we found, and it chooses the key
+/// share that we foresaw.
 pub fn check(input: &[u8]) {
+    fuzz_shares::check_crafted(input);
     let mut input = Input(input);
     let (record_size, step) = (input.byte(), usize::from(input.byte()) + 1);
     // Without a size, the records are the fuzzer's own.
@@ -21,7 +23,9 @@ pub fn check(input: &[u8]) {
     if record_size != 0 && wire.len() <= MAX_WIRE {
         assert_eq!(read(&records(input.0, MAX_RECORD), usize::MAX), whole);
     }
-    let Ok(Some(ClientHello { server_name, .. })) = whole else { return };
+    let Ok(Some(hello)) = whole else { return };
+    fuzz_shares::check(&wire, &hello, step as u8);
+    let server_name = hello.server_name;
     if let Some(name) = &server_name {
         assert!(name.len() <= 255 && name.bytes().all(|byte| byte.is_ascii_graphic()));
         assert_eq!(*name, names::normalize(name));
@@ -56,7 +60,7 @@ fn read(wire: &[u8], step: usize) -> Result<Option<ClientHello>, ()> {
     answers.find_map(Result::transpose).transpose().map_err(drop)
 }
 
-fn records(message: &[u8], size: usize) -> Vec<u8> {
+pub(super) fn records(message: &[u8], size: usize) -> Vec<u8> {
     let record = |chunk: &[u8]| [&[HANDSHAKE, 3, 1][..], &(chunk.len() as u16).to_be_bytes(), chunk].concat();
     message.chunks(size).flat_map(record).collect()
 }
