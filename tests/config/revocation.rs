@@ -140,6 +140,39 @@ fn the_lists_of_a_ca_that_only_clients_send_are_verified_and_applied() {
 }
 
 #[test]
+fn lists_above_the_first_trusted_ca_are_applied() {
+    let setup = Setup::new();
+    let middle = setup.ca.intermediate();
+    let issuer = middle.intermediate();
+    let (client, own) = (issuer.named("client"), Crl::new(&issuer, 1).pem());
+    setup.files.write("ca.pem", middle.cert_pem() + &issuer.cert_pem());
+    for (above, expected) in [
+        (Crl::new(&middle, 1), true),
+        (Crl::new(&middle, 1).valid(-90, -30), false),
+        (Crl::new(&setup.ca, 1).list(&middle.cert, "CACompromise"), false),
+    ] {
+        assert_eq!(admitted(&setup, [own.clone(), above.pem()], [&client]), [expected]);
+    }
+}
+
+#[test]
+fn a_root_that_has_changed_keys_revokes_what_its_old_key_issued() {
+    let (setup, mut rekeyed) = (Setup::new(), Authority::root());
+    let (sound, lost) = (setup.ca.intermediate(), setup.ca.intermediate());
+    let name = setup.ca.cert.subject_name().entries().next().unwrap().data().to_string().unwrap();
+    let mut request = openssl(&setup.files, &rekeyed, "req -x509 -key ca.key -subj");
+    rekeyed.cert =
+        openssl::x509::X509::from_pem(run(request.arg(format!("/CN={name}"))).success().as_bytes()).unwrap();
+    let lists =
+        [Crl::new(&rekeyed, 1).list(&lost.cert, "CACompromise"), Crl::new(&sound, 1), Crl::new(&lost, 1)];
+    let (lists, clients) = (lists.map(Crl::pem), [sound.named("sound"), lost.named("lost")]);
+    for roots in [setup.ca.cert_pem(), setup.ca.cert_pem() + &rekeyed.cert_pem()] {
+        setup.files.write("ca.pem", roots);
+        assert_eq!(admitted(&setup, lists.clone(), clients.each_ref()), [true, false]);
+    }
+}
+
+#[test]
 fn a_list_that_cannot_be_applied_is_refused_by_name() {
     let setup = Setup::new();
     let list = |number| Crl::new(&setup.ca, number);
@@ -156,7 +189,15 @@ fn a_list_that_cannot_be_applied_is_refused_by_name() {
         (sound.clone() + &setup.identity.key_pem(), "a private key"),
         (sound.clone() + "-----BEGIN DENY LIST-----\nalice\n-----END DENY LIST-----\n", "a DENY LIST block"),
     ];
-    for (lists, cause) in cases {
+    let delta = list(2).delta_of(1).pem();
+    let der = openssl::x509::X509Crl::from_pem(delta.as_bytes()).unwrap().to_der().unwrap();
+    let bare: String = delta.split_inclusive('\n').filter(|line| !line.contains('-')).collect();
+    let joined = [
+        ([sound.as_bytes(), &der].concat(), "stray DER"),
+        ((sound.clone() + &bare).into(), "stray DER or base64"),
+        ((sound.clone() + "# delta" + &delta).into(), "inside a comment"),
+    ];
+    for (lists, cause) in cases.map(|(lists, cause)| (lists.into_bytes(), cause)).into_iter().chain(joined) {
         setup.files.write("crl.pem", lists);
         setup.assert_flags_refused(FLAGS, &["--crl", "crl.pem", cause]);
     }

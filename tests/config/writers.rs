@@ -141,15 +141,33 @@ fn a_write_through_another_name_is_waited_for() {
 }
 
 #[test]
+fn a_file_that_is_renamed_into_place_while_it_is_open_is_waited_for() {
+    for reader in [Reader::Owner, Reader::Stranger] {
+        let site = Guarded::start(reader);
+        site.assert_guarded_during(|| {
+            let temporary = site.setup.files.path("temporary");
+            let mut file = File::create(&temporary).unwrap();
+            file.write_all(site.setup.listener("").as_bytes()).unwrap();
+            chown(&temporary, Some(65_534).filter(|_| matches!(reader, Reader::Stranger)), None).unwrap();
+            fs::rename(&temporary, &site.path).unwrap();
+            site.terminator.wait_for_log("waits for the file's writer");
+            file.write_all(LAST_LINE.as_bytes()).unwrap();
+        });
+    }
+}
+
+#[test]
 fn a_script_that_closes_the_file_between_its_lines_is_waited_for() {
     let site = Guarded::start(Reader::Owner);
     site.assert_guarded_during(|| {
-        // It is the pause that tells a script's last line from the others, so it must be short on a busy machine too.
-        for _ in 0..20 {
-            drop(site.all_but_the_last_line());
+        // Only the length of a pause tells a script's last line from the others.
+        for (open_for, rest) in [[(0, 0); 15], [(0, 30); 15]].concat().into_iter().chain([(500, 0)]) {
+            let file = site.all_but_the_last_line();
+            sleep(Duration::from_millis(open_for));
+            drop(file);
             sleep(PAUSE);
             File::options().append(true).open(&site.path).unwrap().write_all(LAST_LINE.as_bytes()).unwrap();
-            sleep(PAUSE);
+            sleep(Duration::from_millis(rest));
         }
     });
     site.assert_follows_a_whole_file();

@@ -148,6 +148,8 @@ impl Loader<'_> {
         good: Vec<Arc<Identity>>,
         bad: Vec<Bad>,
     ) -> Result<Vec<Arc<Identity>>, Error> {
+        self.cache.met_a_writer |=
+            self.cache.served.is_some() && bad.iter().any(|bad| bad.error.is_premature);
         let Some(served) = self.cache.served.as_ref().filter(|_| !bad.is_empty()) else {
             return bad.into_iter().find(|bad| !bad.is_sound).map_or(Ok(good), |bad| Err(bad.error));
         };

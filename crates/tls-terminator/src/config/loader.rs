@@ -21,6 +21,8 @@ pub(super) struct Cache {
     pub(super) certificates: Memo<Loaded>,
     pub(super) client_policies: Memo<Arc<ClientAuth>>,
     pub(super) backend_tls: Memo<(Arc<BackendTls>, Vec<Dated>)>,
+    /// The last load passed over a file that was being written.
+    pub(super) met_a_writer: bool,
     /// The certificates of the last good load; `None` before the first.
     pub(super) served: Option<Vec<Arc<Identity>>>,
 }

@@ -148,13 +148,16 @@ impl Source {
     pub(crate) async fn watch(mut self, mut publisher: Publisher) -> Result<(), String> {
         let mut watcher = Watcher::new(&mut self.cache.disk);
         loop {
+            // The watcher sees a writer finish, but not one that came and went in the middle of a load.
+            let is_owed =
+                std::mem::take(&mut self.cache.met_a_writer) && self.cache.disk.being_written().is_none();
             tokio::select! {
+                () = sleep(STEADY), if is_owed => {}
                 () = publisher.hangup() => {}
                 () = watcher.changed(&mut self.cache.disk) => {}
             }
             match self.load_when_written().await {
-                // The watcher returns when the writer has finished.
-                Err(error) if error.is_premature => {}
+                Err(error) if error.is_premature => self.cache.met_a_writer = true,
                 loaded => {
                     let loaded = loaded.map(|loaded| self.announce(loaded));
                     publisher.publish(loaded.map_err(|error| error.message))?;

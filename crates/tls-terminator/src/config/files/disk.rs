@@ -14,7 +14,7 @@ use openssl::sha::Sha256;
 use zeroize::Zeroizing;
 
 use super::events::Events;
-use super::writers::{Writers, changed};
+use super::writers::{Contents, Writers, changed};
 use crate::config::Error;
 use crate::config::section::Field;
 use crate::tls::files::{Role, Trust};
@@ -90,7 +90,7 @@ impl Disk {
         let real = |path: &OsString| self.seen.get(path).map(|seen| seen.real(path).to_owned());
         let unfinished: HashSet<_> = self.unfinished.iter().filter_map(real).collect();
         self.writers.keep_only(|path| unfinished.contains(path.as_os_str()));
-        self.writers.wants_steady = true;
+        self.writers.is_serving = true;
     }
 
     pub(super) fn events(&mut self) -> &mut Events {
@@ -150,7 +150,7 @@ impl Disk {
 
     /// The configuration, CAs and CRLs of the last load.
     pub(super) fn guards(&self) -> impl Iterator<Item = &Path> {
-        let guards = self.seen.iter().filter(|(_, seen)| seen.round == self.round && seen.limit > SMALL_FILE);
+        let guards = self.seen.iter().filter(|(_, seen)| seen.round == self.round && is_guard(seen.limit));
         guards.map(|(path, _)| Path::new(path))
     }
 
@@ -230,10 +230,12 @@ impl Seen {
                 // Closed first, since a writer may be waiting for the lease.
                 drop(file);
                 let digest = digest_of([&**bytes.insert(read)]);
-                writers
-                    .finish(reading, &metadata, digest, in_use)
-                    .then_some(digest)
-                    .ok_or(Unreadable::BeingWritten)
+                let contents = match in_use == Some(digest) {
+                    true => Contents::InUse,
+                    false if is_guard(limit) => Contents::NewGuard,
+                    false => Contents::New,
+                };
+                writers.finish(reading, &metadata, contents).then_some(digest).ok_or(Unreadable::BeingWritten)
             })
         };
         (Self { round, limit, stamp: stamp.filter(|_| content.is_ok()), content, listing, target }, bytes)
@@ -264,8 +266,9 @@ impl File {
         if let Some(bytes) = self.bytes.take() {
             return Ok(bytes);
         }
-        let bytes = read(&open(&self.path, self.limit)?, self.limit)?;
-        (digest_of([&*bytes]) == self.digest).then_some(bytes).ok_or(Unreadable::BeingWritten)
+        let bytes = open(&self.path, self.limit).and_then(|file| read(&file, self.limit));
+        // Whatever has happened to it, the next look finds out.
+        bytes.ok().filter(|bytes| digest_of([&**bytes]) == self.digest).ok_or(Unreadable::BeingWritten)
     }
 }
 
@@ -331,6 +334,11 @@ fn list(path: &Path) -> Result<Listing, Unreadable> {
         }
     }
     Ok(names)
+}
+
+/// Only the configuration, CAs and CRLs may be large.
+fn is_guard(limit: u64) -> bool {
+    limit > SMALL_FILE
 }
 
 fn stamp(metadata: &Metadata) -> Stamp {

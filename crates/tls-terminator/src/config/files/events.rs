@@ -19,8 +19,8 @@ const MAX_TOUCHED: usize = 1024;
 const MAX_HEARD: usize = 16_384;
 /// A file that was finished this long ago is taken as finished without any event.
 const FINISHED_FOR: Duration = Duration::from_secs(2);
-/// Once events have been lost, the close of a file may be among them, so its wait must end by itself.
-const DOUBT: Duration = Duration::from_secs(60);
+/// A close may never come: events can be lost, and `touch -m` is reported as a write. So a wait ends by itself.
+const OPEN_FOR: Duration = Duration::from_secs(60);
 
 /// Device and inode.
 pub(super) type Inode = (u64, u64);
@@ -39,8 +39,7 @@ pub(super) struct Events {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Heard {
     pub(super) what: Happening,
-    at: Instant,
-    is_doubtful: bool,
+    pub(super) at: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -87,13 +86,13 @@ impl Events {
     /// Of the real `path`, after taking in every event that the kernel has queued.
     pub(super) fn last(&mut self, path: &Path) -> Option<Heard> {
         self.drain();
-        self.heard.get(path).copied().filter(|heard| !heard.is_doubtful || heard.at.elapsed() < DOUBT)
+        self.heard.get(path).copied().filter(|heard| heard.at.elapsed() < OPEN_FOR)
     }
 
     /// The real paths that events have named since the last call; empty if there was no news.
     pub(super) fn take_touched(&mut self) -> HashSet<OsString> {
         self.heard.retain(|_, heard| match heard.what {
-            Happening::Written => !heard.is_doubtful || heard.at.elapsed() < DOUBT,
+            Happening::Written => heard.at.elapsed() < OPEN_FOR,
             Happening::Closed | Happening::RenamedInto => heard.at.elapsed() < FINISHED_FOR,
         });
         std::mem::take(&mut self.touched)
@@ -144,8 +143,8 @@ impl Events {
             self.moved_while_open = was_open.then_some(cookie);
         }
         if let Some(what) = what {
-            self.heard.insert(path.clone(), Heard { what, at: Instant::now(), is_doubtful: false });
-        } else if !event.contains(ReadFlags::ATTRIB) {
+            self.heard.insert(path.clone(), Heard { what, at: Instant::now() });
+        } else if !event.intersects(ReadFlags::ATTRIB | ReadFlags::IGNORED) {
             self.heard.remove(&path);
         }
         // A log beside the certificates is written all the time. Only its first write is news.
@@ -159,7 +158,6 @@ impl Events {
     fn lose_track(&mut self) {
         let mut room = MAX_HEARD / 2;
         self.heard.retain(|_, heard| {
-            heard.is_doubtful = true;
             room = room.saturating_sub(usize::from(heard.what == Happening::Written));
             heard.what == Happening::Written && room > 0
         });

@@ -8,7 +8,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use super::Digest;
 use super::events::{Events, Happening, Heard};
 use super::lease::{self, Lease};
 
@@ -20,16 +19,19 @@ const STEADY_UNHEARD: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Writers {
     pub(super) events: Events,
-    /// Off for the first load: nothing is serving yet, and whoever starts us has written the files before.
-    pub(super) wants_steady: bool,
-    /// New contents that have yet to stand for long enough.
-    waiting: HashMap<PathBuf, Candidate>,
+    /// Until then, a certificate that was written just before the start need not stand.
+    pub(super) is_serving: bool,
+    /// When each change that has yet to stand was first seen, since a file server's clock may be ahead of ours.
+    first_seen: HashMap<PathBuf, (SystemTime, Instant)>,
 }
 
-struct Candidate {
-    digest: Digest,
-    changed: SystemTime,
-    since: Instant,
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Contents {
+    /// The same as at the last load.
+    InUse,
+    New,
+    /// Of the configuration, CAs or CRLs.
+    NewGuard,
 }
 
 /// A read that began with no writer in sight.
@@ -51,42 +53,34 @@ impl Writers {
         (!is_open).then_some(Reading { path, lease, heard })
     }
 
-    /// Whether what was read is the whole file. `metadata` is from after the read; `in_use` is the digest being served.
-    pub(super) fn finish(
-        &mut self,
-        Reading { path, lease, heard }: Reading<'_>,
-        metadata: &Metadata,
-        digest: Digest,
-        in_use: Option<Digest>,
-    ) -> bool {
+    /// Whether what was read is the whole file. `metadata` is from after the read.
+    pub(super) fn finish(&mut self, reading: Reading<'_>, metadata: &Metadata, contents: Contents) -> bool {
+        let Reading { path, lease, heard } = reading;
         if lease != Lease::Held && self.events.last(path) != heard {
             return false;
         }
-        let is_unheard = lease != Lease::Held && heard.is_none();
         let needed = match heard.map(|heard| heard.what) {
-            _ if in_use == Some(digest) => Duration::ZERO,
-            _ if is_unheard => STEADY_UNHEARD,
+            _ if contents == Contents::InUse => Duration::ZERO,
+            None if lease != Lease::Held => STEADY_UNHEARD,
             Some(Happening::RenamedInto) => Duration::ZERO,
-            _ if self.wants_steady => STEADY,
+            _ if self.is_serving || contents == Contents::NewGuard => STEADY,
             _ => Duration::ZERO,
         };
         let changed = changed(metadata);
-        if needed.is_zero() || changed.elapsed().is_ok_and(|age| age >= needed) {
-            self.waiting.remove(path);
-            return true;
+        let mut stood = changed.elapsed().unwrap_or_default();
+        if stood < needed {
+            let seen = self.first_seen.entry(path.to_owned()).or_insert((changed, Instant::now()));
+            if seen.0 != changed {
+                *seen = (changed, Instant::now());
+            }
+            stood = stood.max(seen.1.elapsed());
         }
-        // A file that is written over and over never ages. It has stood if each look between two writes finds the same.
-        let fresh = || Candidate { digest, changed, since: Instant::now() };
-        let candidate = self.waiting.entry(path.to_owned()).or_insert_with(fresh);
-        if candidate.digest != digest || is_unheard && candidate.changed != changed {
-            *candidate = fresh();
-        }
-        candidate.since.elapsed() >= needed
+        heard.map_or(stood, |heard| stood.min(heard.at.elapsed())) >= needed
     }
 
     /// After a good load.
     pub(super) fn keep_only(&mut self, is_wanted: impl Fn(&Path) -> bool) {
-        self.waiting.retain(|path, _| is_wanted(path));
+        self.first_seen.retain(|path, _| is_wanted(path));
     }
 }
 

@@ -115,5 +115,7 @@ fn client_auth(policy: &ClientPolicy, secret: &Secret) -> Result<Arc<ClientAuth>
             crls.map(|crls| add(Role::Crls, "ca.crl", crls)).transpose()?;
         }
     }
-    ClientAuth::new(spec).map_err(|error| error.to_string())
+    let policy = ClientAuth::new(spec).map_err(|error| error.to_string())?;
+    policy.warnings().for_each(|warning| tracing::warn!("{warning}"));
+    Ok(policy)
 }

@@ -158,7 +158,8 @@ impl ClientAuth {
 
     fn standing(&self, chain: &StackRef<X509>, now: i64) -> Result<i64, Fault> {
         let mut ends = chain.iter().map(|certificate| unix_time(certificate.not_after()));
-        ends.try_fold(self.revocations.check(chain, now)?, |until, end| Ok(until.min(end?)))
+        let listed_until = self.revocations.check(chain, &self.spec.trust.authorities, now)?;
+        ends.try_fold(listed_until, |until, end| Ok(until.min(end?)))
     }
 }
 

@@ -48,19 +48,29 @@ impl Revocations {
     }
 
     /// Until when the answer holds. The client's own issuer must have a list; above it, those given are applied.
-    pub(super) fn check(&self, chain: &StackRef<X509>, now: i64) -> Result<i64, Fault> {
+    pub(super) fn check(
+        &self,
+        verified: &StackRef<X509>,
+        authorities: &[X509],
+        now: i64,
+    ) -> Result<i64, Fault> {
         let mut until = i64::MAX;
-        for (depth, certificate) in chain.iter().enumerate().filter(|_| !self.0.is_empty()) {
+        if self.0.is_empty() {
+            return Ok(until);
+        }
+        let chain = extended(verified, authorities);
+        for (depth, certificate) in chain.iter().enumerate() {
             let named = self.named(certificate.issuer_name());
             let found = match chain.get(depth + 1) {
                 Some(issuer) => check(named, certificate, issuer, now)?,
-                None if certificate.issued(certificate) == X509VerifyResult::OK => Some(i64::MAX),
-                // Its issuer is not in the file, so nothing proves these lists. They may refuse, but not vouch.
-                None if named.iter().any(|series| series.revokes(certificate, now)) => {
-                    return Err(Fault(sys::X509_V_ERR_CERT_REVOKED));
-                }
+                None if is_root(certificate) => Some(i64::MAX),
                 None => None,
             };
+            // Lists in its issuer's name that the issuer's key does not prove, as after a change of keys, may refuse
+            // but not vouch.
+            if found.is_none() && named.iter().any(|series| series.revokes(certificate, now)) {
+                return Err(Fault(sys::X509_V_ERR_CERT_REVOKED));
+            }
             let found = found.or((depth > 0).then_some(i64::MAX));
             until = until.min(found.ok_or(Fault(sys::X509_V_ERR_UNABLE_TO_GET_CRL))?);
         }
@@ -91,6 +101,25 @@ impl Revocations {
         let rest = &self.0[self.0.partition_point(|series| order(series).is_lt())..];
         &rest[..rest.partition_point(|series| order(series).is_eq())]
     }
+}
+
+/// Without a root, a chain ends at the first CA that is in the file, though its issuers may be there too.
+fn extended<'a>(verified: &'a StackRef<X509>, authorities: &'a [X509]) -> Vec<&'a X509Ref> {
+    let mut chain: Vec<&X509Ref> = verified.iter().collect();
+    while let Some(top) = chain.last().filter(|top| !is_root(top)) {
+        let has_issued = |ca: &&X509| {
+            ca.issued(top) == X509VerifyResult::OK
+                && !chain.contains(&&***ca)
+                && ca.public_key().and_then(|key| top.verify(&key)).unwrap_or(false)
+        };
+        let Some(issuer) = authorities.iter().find(has_issued) else { break };
+        chain.push(issuer);
+    }
+    chain
+}
+
+fn is_root(certificate: &X509Ref) -> bool {
+    certificate.issued(certificate) == X509VerifyResult::OK
 }
 
 /// `None` if `issuer` has no list.
@@ -170,7 +199,7 @@ fn age(list: &Crl) -> impl Ord {
 /// The public key of the CA in the file that signed `list`. With none, it may be that of a CA that clients send.
 fn signer(list: &Crl, authorities: &[X509]) -> Result<Option<Vec<u8>>, SetupError> {
     let named = || authorities.iter().filter(|ca| compare(ca.subject_name(), list.issuer()).is_eq());
-    match named().find(|ca| list.is_signed_by(ca)) {
+    match named().filter(|ca| list.is_signed_by(ca)).max_by_key(|ca| x509::may_sign_crls(ca)) {
         Some(ca) if x509::may_sign_crls(ca) => Ok(Some(ca.public_key()?.public_key_to_der()?)),
         Some(_) => Err(refusal(list, "is from a CA whose key usage does not allow signing CRLs")),
         None if named().any(|ca| list.may_be_from(ca)) => {

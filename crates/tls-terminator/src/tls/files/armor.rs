@@ -51,10 +51,13 @@ pub(super) fn decode_base64(text: &str) -> Option<Zeroizing<Vec<u8>>> {
 fn blocks(mut text: &str) -> Result<Vec<Item>, SetupError> {
     let mut items = Vec::new();
     while let Some(begin) = marker(text, BEGIN) {
-        refuse_headless_block(begin.before)?;
+        items.extend(stray_data(begin.before)?);
         let label = begin.label;
         let end = marker(begin.after, END).filter(|end| marker(end.before, BEGIN).is_none());
         if begin.is_commented_out() {
+            if label.contains("CRL") && end.as_ref().is_some_and(|end| !end.is_commented_out()) {
+                return Err(SetupError(format!("the BEGIN line of a {label} block is inside a comment")));
+            }
             // To the next marker only, in case this is a remark and no block.
             text = end.map_or(begin.after, |end| end.after);
             continue;
@@ -69,7 +72,7 @@ fn blocks(mut text: &str) -> Result<Vec<Item>, SetupError> {
         }
         text = end.after;
     }
-    refuse_headless_block(text)?;
+    items.extend(stray_data(text)?);
     let last_line = text.rsplit(['\n', '\r']).next().unwrap_or_default().trim_start();
     if !last_line.is_empty() && ("-----BEGIN ".starts_with(last_line) || last_line.starts_with("-----BEGIN "))
     {
@@ -92,12 +95,20 @@ fn block(label: &str, body: &str) -> Option<Vec<Item>> {
     items.first().is_some_and(|first| first.kind != Kind::Other).then_some(items)
 }
 
-fn refuse_headless_block(between: &str) -> Result<(), SetupError> {
+/// An item for DER or its bare base64 between blocks, as when files of two formats were joined.
+fn stray_data(between: &str) -> Result<Option<Item>, SetupError> {
+    const OBJECT_IDENTIFIER: char = '\x06';
+    let is_base64 = |line: &str| line.starts_with("MI") && line.len() >= 60 && !line.contains(' ');
     match marker(between, END) {
         Some(end) if is_ours(end.label) && !end.is_commented_out() => {
             Err(truncated(&format!("a {} block has no BEGIN line", end.label)))
         }
-        _ => Ok(()),
+        _ if between.contains(OBJECT_IDENTIFIER)
+            || between.split(['\n', '\r']).map(str::trim).any(is_base64) =>
+        {
+            Ok(Some(Item::new(Kind::Other, &[])))
+        }
+        _ => Ok(None),
     }
 }
 

@@ -1,10 +1,11 @@
 //! One revocation list, in a form that is small and quick to search. What it cannot act on, it refuses.
 
+use std::cmp::Ordering;
 use std::sync::OnceLock;
 
 use openssl::nid::Nid;
 use openssl::sha::sha256;
-use openssl::x509::{X509Crl, X509NameRef, X509Ref, X509RevokedRef};
+use openssl::x509::{X509Crl, X509Name, X509NameRef, X509Ref, X509RevokedRef};
 
 use super::damaged;
 use super::der::{Kind, children, elements};
@@ -17,6 +18,7 @@ use crate::tls::x509::{self, Extension};
 pub(in crate::tls) type Reasons = u16;
 pub(in crate::tls) const ALL_REASONS: Reasons = 0x7f80;
 
+const DIRECTORY_NAME: u8 = 0xa4;
 const HOLD: &[u8] = &[0x0a, 1, 6];
 const REMOVE_FROM_CRL: &[u8] = &[0x0a, 1, 8];
 /// A CA has one key, or two while it changes them.
@@ -172,30 +174,31 @@ impl Scope {
         if self.names.is_empty() {
             return self.reasons;
         }
-        let mut covered = 0;
+        let (mut covered, issuer) = (0, certificate.issuer_name().to_der().unwrap_or_default());
         for extension in x509::certificate_extensions(certificate) {
             let parts = children(extension.der).unwrap_or_default();
             match extension.id.nid() {
                 Nid::CRL_DISTRIBUTION_POINTS => {
-                    covered |= parts.iter().fold(0, |all, (_, point)| all | self.reasons_at(point));
+                    covered |= parts.iter().fold(0, |all, (_, point)| all | self.reasons_at(point, &issuer));
                 }
                 Nid::ISSUER_ALT_NAME if self.has_any_of(&parts) => covered = ALL_REASONS,
                 _ => {}
             }
         }
         // RFC 5280, section 6.3.3: the issuer's own name stands for a distribution point too.
-        if certificate.issuer_name().to_der().is_ok_and(|name| self.has_any_of(&[(0xa4, &name)])) {
+        if self.has_any_of(&[(DIRECTORY_NAME, &issuer)]) {
             covered = ALL_REASONS;
         }
         covered & self.reasons
     }
 
-    fn reasons_at(&self, point: &[u8]) -> Reasons {
+    fn reasons_at(&self, point: &[u8], issuer: &[u8]) -> Reasons {
         let (mut is_ours, mut covered) = (false, ALL_REASONS);
         for (tag, content) in elements(point).unwrap_or_default() {
             match tag {
                 0xa0 => is_ours = self.has_any_of(&point_names(content).unwrap_or_default()),
                 0x81 => covered = reasons(content),
+                0xa2 if elements(content).is_some_and(|names| has(&names, DIRECTORY_NAME, issuer)) => {}
                 // Somebody else issues that point's lists.
                 _ => return 0,
             }
@@ -204,7 +207,7 @@ impl Scope {
     }
 
     fn has_any_of(&self, names: &[(u8, &[u8])]) -> bool {
-        self.names.iter().any(|(tag, name)| names.contains(&(*tag, name)))
+        self.names.iter().any(|(tag, name)| has(names, *tag, name))
     }
 
     fn read(&mut self, fields: &[(u8, &[u8])]) -> Result<(), &'static str> {
@@ -225,6 +228,16 @@ impl Scope {
         }
         Ok(())
     }
+}
+
+/// A directory name may be spelt in several ways.
+fn has(names: &[(u8, &[u8])], tag: u8, name: &[u8]) -> bool {
+    let is_same_directory = |other| match (X509Name::from_der(name), X509Name::from_der(other)) {
+        (Ok(name), Ok(other)) => name.try_cmp(&other).is_ok_and(Ordering::is_eq),
+        _ => false,
+    };
+    let mut of_its_kind = names.iter().filter(|(kind, _)| *kind == tag);
+    of_its_kind.any(|(_, other)| *other == name || tag == DIRECTORY_NAME && is_same_directory(other))
 }
 
 fn entry(listed: &X509RevokedRef) -> Result<Entry, String> {

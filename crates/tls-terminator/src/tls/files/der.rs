@@ -7,6 +7,7 @@ const BITS: u8 = 0x03;
 const OCTETS: u8 = 0x04;
 const OID: u8 = 0x06;
 const ENUMERATED: u8 = 0x0a;
+const UTF8: u8 = 0x0c;
 const UTC_TIME: u8 = 0x17;
 const GENERALIZED_TIME: u8 = 0x18;
 const SEQUENCE: u8 = 0x30;
@@ -81,8 +82,10 @@ pub(super) fn split(mut bytes: &[u8]) -> Option<Vec<Item>> {
             [] => return Some(items),
             [0 | b'\n' | b'\r' | b' ', rest @ ..] => bytes = rest,
             [SEQUENCE, INDEFINITE, first, ..] => {
-                items.push(Item::new(if *first == OID { Kind::Pkcs7 } else { Kind::Pkcs12 }, bytes));
-                return Some(items);
+                let rest = after_indefinite(bytes)?;
+                let kind = if *first == OID { Kind::Pkcs7 } else { Kind::Pkcs12 };
+                items.push(Item::new(kind, &bytes[..bytes.len() - rest.len()]));
+                bytes = rest;
             }
             _ => {
                 let (tag, content, rest) = element(bytes)?;
@@ -94,6 +97,21 @@ pub(super) fn split(mut bytes: &[u8]) -> Option<Vec<Item>> {
                 items.push(Item::new(kind, &bytes[..bytes.len() - rest.len()]));
                 bytes = rest;
             }
+        }
+    }
+}
+
+/// What follows an element that has no length, but two zeros at its end.
+fn after_indefinite(mut bytes: &[u8]) -> Option<&[u8]> {
+    let mut depth = 0_usize;
+    loop {
+        (bytes, depth) = match bytes {
+            [0, 0, rest @ ..] => (rest, depth.checked_sub(1)?),
+            [_, INDEFINITE, rest @ ..] => (rest, depth + 1),
+            _ => (element(bytes)?.2, depth),
+        };
+        if depth == 0 {
+            return Some(bytes);
         }
     }
 }
@@ -120,10 +138,27 @@ fn classify(content: &[u8]) -> Kind {
 
 /// Whether this is what a TRUSTED CERTIFICATE has after the certificate: the uses to trust it for, or not to.
 fn is_trust(content: &[u8]) -> bool {
-    let has_uses = element(content).is_some_and(|(tag, uses, _)| {
-        matches!(tag, SEQUENCE | TAGGED_0) && tags(uses).iter().all(|tag| *tag == OID)
+    let has_uses = element(content).is_none_or(|(tag, uses, _)| {
+        // With an alias or a key identifier first, it lists none.
+        matches!(tag, UTF8 | OCTETS)
+            || matches!(tag, SEQUENCE | TAGGED_0) && tags(uses).iter().all(|tag| *tag == OID)
     });
     has_uses && !tags(content).contains(&BITS)
+}
+
+/// The sequence that `der` is, less its elements that have `tag`. It may hold a secret.
+pub(crate) fn without_element(der: &[u8], tag: u8) -> Option<Zeroizing<Vec<u8>>> {
+    let (SEQUENCE, mut content, []) = element(der)? else { return None };
+    let mut kept = Zeroizing::new(Vec::with_capacity(content.len() + 4));
+    kept.extend([SEQUENCE, INDEFINITE + 2, 0, 0]);
+    while !content.is_empty() {
+        let (found, _, rest) = element(content)?;
+        kept.extend(if found == tag { &[] } else { &content[..content.len() - rest.len()] });
+        content = rest;
+    }
+    let length = u16::try_from(kept.len() - 4).ok()?;
+    kept[2..4].copy_from_slice(&length.to_be_bytes());
+    Some(kept)
 }
 
 /// The tag and content of each element in the sequence that `der` is.

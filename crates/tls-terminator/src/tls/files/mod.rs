@@ -21,6 +21,7 @@ use openssl::x509::X509;
 
 pub(crate) use self::crl::Crl;
 pub(super) use self::crl::{ALL_REASONS, Entry};
+pub(super) use self::der::without_element;
 use self::der::{Item, Kind};
 pub(crate) use self::identity::{Fault, identity, identity_by_uri};
 pub(crate) use self::text::decode_text;

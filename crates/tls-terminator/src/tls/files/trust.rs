@@ -50,8 +50,11 @@ impl Trust {
         if role != Role::Authorities && crls.is_empty() {
             return Err(lacks("CRL", &items));
         }
-        match items.iter().find(|item| is_out_of_place(item.kind, role)) {
-            Some(item) if item.kind == Kind::Other && !item.note.is_empty() => {
+        match items.iter().find(|item| is_out_of_place(item, role)) {
+            Some(item) if item.kind == Kind::Other && item.note.is_empty() => {
+                return Err(unused("stray DER or base64", "convert it to PEM, or give it a file of its own"));
+            }
+            Some(item) if item.kind == Kind::Other => {
                 return Err(unused(&format!("a {} block", item.note), "remove it"));
             }
             Some(item) => return Err(unused(item.kind.description(), "remove it")),
@@ -71,8 +74,9 @@ impl Trust {
 }
 
 /// A CA is often saved with its key or its parameters, which say nothing of any peer.
-fn is_out_of_place(kind: Kind, role: Role) -> bool {
-    match kind {
+fn is_out_of_place(item: &Item, role: Role) -> bool {
+    match item.kind {
+        Kind::Other if item.note.is_empty() => true,
         Kind::Certificate | Kind::Crl | Kind::Pkcs7 => false,
         Kind::OcspResponse | Kind::Pkcs12 => true,
         _ => role == Role::Crls,
