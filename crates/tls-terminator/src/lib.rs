@@ -33,6 +33,7 @@ mod heap;
 mod log;
 mod metrics;
 mod names;
+mod near;
 mod proxy_protocol;
 mod shortage;
 mod socket;

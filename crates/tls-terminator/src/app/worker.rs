@@ -12,10 +12,10 @@ use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, watch};
 
 use crate::drain::Drain;
-use crate::heap;
 use crate::listener::{self, Admission, Duplicate, Front, Inbox, Inboxes};
 use crate::proxy::http;
 use crate::tls::{self, TicketKeys};
+use crate::{heap, near};
 
 /// Accepting costs a fiftieth of a handshake, so one acceptor feeds this many workers with time to spare.
 const WORKERS_PER_ACCEPTOR: usize = 16;
@@ -125,6 +125,7 @@ impl Thread {
             listener::Worker::new(self.index, tls::Worker::new(dispatcher, ticket_keys), http, admission);
         tokio::task::spawn_local(listener::receive(self.inbox, Rc::clone(&worker)));
         tokio::task::spawn_local(heap::keep_freed_blocks());
+        tokio::task::spawn_local(near::keep());
         started();
         while let Some(command) = self.commands.recv().await {
             match command {

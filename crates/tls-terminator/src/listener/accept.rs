@@ -12,6 +12,7 @@ use super::connection::{self, Accepted};
 use super::{Front, Worker};
 use crate::log::Throttle;
 use crate::metrics::METRICS;
+use crate::near::{self, Near};
 use crate::shortage;
 
 /// New connections that a worker takes on between two looks at its established ones.
@@ -45,7 +46,8 @@ pub(crate) async fn accept(
     inboxes: Arc<Inboxes>,
     mut stop: watch::Receiver<()>,
 ) {
-    let mut dealer = Dealer { turn: worker.index, front, worker, inboxes };
+    let fronts = inboxes.0.iter().map(|_| near::new_handle(&front)).collect();
+    let mut dealer = Dealer { turn: worker.index, front, fronts, worker, inboxes };
     tokio::select! {
         biased;
         _ = stop.changed() => {}
@@ -68,6 +70,8 @@ pub(crate) async fn receive(mut inbox: Inbox, worker: Rc<Worker>) {
 
 struct Dealer {
     front: Arc<Front>,
+    /// The same, through a handle for each worker.
+    fronts: Vec<Near<Front>>,
     worker: Rc<Worker>,
     inboxes: Arc<Inboxes>,
     turn: usize,
@@ -86,26 +90,25 @@ impl Dealer {
         }
     }
 
-    fn deal(&mut self, incoming: Incoming) {
+    fn deal(&mut self, mut incoming: Incoming) {
         static THROTTLE: Throttle = Throttle::new(1);
-        let metrics = self.front.metrics.load_full();
-        metrics.connections.inc();
-        let Some(permit) = self.worker.admission.admit(&metrics.open_connections) else {
-            metrics.count_refusal("connection_limit");
-            if let Some(suppressed) = THROTTLE.admit() {
-                tracing::warn!(suppressed, "at the connection limit: new connections are closed");
-            }
-            return;
-        };
-        let mut accepted = Accepted { incoming, front: Arc::clone(&self.front), metrics, permit };
+        self.front.metrics.load().connections.inc();
         loop {
             self.turn = (self.turn + 1) % self.inboxes.0.len();
+            let Some(permit) = self.worker.admission.admit(self.turn) else {
+                self.front.metrics.load().count_refusal("connection_limit");
+                if let Some(suppressed) = THROTTLE.admit() {
+                    tracing::warn!(suppressed, "at the connection limit: new connections are closed");
+                }
+                return;
+            };
+            let accepted = Accepted { incoming, front: Arc::clone(&self.fronts[self.turn]), permit };
             if self.turn == self.worker.index {
                 return connection::spawn(accepted, &self.worker);
             }
             match self.inboxes.0[self.turn].try_send(accepted) {
                 Ok(()) => return,
-                Err(refused) => accepted = refused.into_inner(),
+                Err(refused) => incoming = refused.into_inner().incoming,
             }
         }
     }

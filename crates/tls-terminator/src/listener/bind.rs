@@ -38,13 +38,19 @@ pub(crate) struct Duplicate(Socket);
 
 /// A listening socket, registered with one runtime. tokio's listener would register every connection
 /// there too, so its stream type serves, for readiness alone.
-pub(crate) struct Listening(TcpStream);
+pub(crate) struct Listening {
+    socket: TcpStream,
+    /// Unless it listens on every interface.
+    local: Option<SocketAddr>,
+}
 
 /// A connection that is registered with no runtime yet, since it may be for another worker.
 pub(crate) struct Incoming {
     socket: Socket,
     /// `None` on a Unix socket.
     pub(super) peer: Option<SocketAddr>,
+    /// If it is known without asking the kernel.
+    pub(super) local: Option<SocketAddr>,
 }
 
 impl Binder {
@@ -197,18 +203,20 @@ impl ListeningSocket {
 
 impl Duplicate {
     pub(crate) fn register(self) -> io::Result<Listening> {
-        TcpStream::from_std(self.0.into()).map(Listening)
+        let local = self.0.local_addr()?.as_socket().map(socket::canonical);
+        let local = local.filter(|address| !address.ip().is_unspecified());
+        Ok(Listening { socket: TcpStream::from_std(self.0.into())?, local })
     }
 }
 
 impl Listening {
     pub(crate) async fn accept(&self) -> io::Result<Incoming> {
-        self.0.async_io(Interest::READABLE, || self.try_accept()).await
+        self.socket.async_io(Interest::READABLE, || self.try_accept()).await
     }
 
     pub(super) fn try_accept(&self) -> io::Result<Incoming> {
-        let (socket, peer) = SockRef::from(&self.0).accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
-        Ok(Incoming { socket, peer: peer.as_socket().map(socket::canonical) })
+        let (socket, peer) = SockRef::from(&self.socket).accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
+        Ok(Incoming { socket, peer: peer.as_socket().map(socket::canonical), local: self.local })
     }
 }
 

@@ -14,6 +14,7 @@ use super::limits::Permit;
 use super::{Front, Worker};
 use crate::log::Throttle;
 use crate::metrics::ListenerMetrics;
+use crate::near::{self, Near};
 use crate::proxy::{self, Client, Downstream, Transport, http, tcp};
 use crate::proxy_protocol::{self, Ends};
 use crate::snapshot::{Listener, Service};
@@ -30,8 +31,7 @@ const PLAIN_HTTP_REPLY: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\
 
 pub(super) struct Accepted {
     pub(super) incoming: Incoming,
-    pub(super) front: Arc<Front>,
-    pub(super) metrics: Arc<ListenerMetrics>,
+    pub(super) front: Near<Front>,
     pub(super) permit: Permit,
 }
 
@@ -43,13 +43,29 @@ struct Opened {
     route: Option<tcp::Route>,
 }
 
+struct OpenConnection(Near<ListenerMetrics>);
+
+impl OpenConnection {
+    fn count(metrics: Near<ListenerMetrics>) -> Self {
+        metrics.open_connections.inc();
+        Self(metrics)
+    }
+}
+
+impl Drop for OpenConnection {
+    fn drop(&mut self) {
+        self.0.open_connections.dec();
+    }
+}
+
 pub(super) fn spawn(accepted: Accepted, worker: &Rc<Worker>) {
     worker.connections.inc();
     let worker = Rc::clone(worker);
     tokio::task::spawn_local(async move {
-        let Accepted { incoming, front, metrics, permit: _permit } = accepted;
+        let Accepted { incoming, front, permit: _permit } = accepted;
+        let open_now = OpenConnection::count(near::handle(&front.metrics.load()));
         // Boxed, so that an idle connection does not keep the memory of the stages that it is not in.
-        let Some(mut opened) = Box::pin(open(incoming, &front, &metrics, &worker)).await else { return };
+        let Some(mut opened) = Box::pin(open(incoming, &front, &open_now.0, &worker)).await else { return };
         match opened.route.take() {
             Some(route) => {
                 tcp::serve(&mut opened.downstream, &opened.client, route).await;
@@ -66,13 +82,13 @@ pub(super) fn spawn(accepted: Accepted, worker: &Rc<Worker>) {
 async fn open(
     incoming: Incoming,
     front: &Front,
-    metrics: &Arc<ListenerMetrics>,
+    metrics: &Near<ListenerMetrics>,
     worker: &Worker,
 ) -> Option<Box<Opened>> {
-    let peer = incoming.peer;
+    let (peer, local) = (incoming.peer, incoming.local);
     let socket = incoming.register().inspect_err(|_| metrics.count_refusal("internal")).ok()?;
-    let listener = front.listener.load_full();
-    let ends = peer.zip(socket.local_address()).map(|(peer, local)| Ends { peer, local });
+    let listener = near::handle(&front.listener.load());
+    let ends = peer.zip(local.or_else(|| socket.local_address())).map(|(peer, local)| Ends { peer, local });
     let mut opening =
         Opening { listener: &listener, metrics, worker, ends, server_name: None, has_spoken: false };
     let opened = tokio::time::timeout(listener.timeouts.handshake, opening.run(socket)).await;
@@ -83,7 +99,7 @@ async fn open(
 /// What is known of a client so far, which is what a failure is logged with.
 struct Opening<'a> {
     listener: &'a Listener,
-    metrics: &'a Arc<ListenerMetrics>,
+    metrics: &'a Near<ListenerMetrics>,
     worker: &'a Worker,
     ends: Option<Ends>,
     server_name: Option<Box<str>>,
@@ -126,11 +142,7 @@ impl<'a> Opening<'a> {
         ));
         let (stream, negotiated) = self.within_limit(handshake).await?;
         turn::next().await;
-        self.metrics.count_handshake(
-            negotiated.is_tls13,
-            negotiated.resumed,
-            started.elapsed().as_secs_f64(),
-        );
+        self.metrics.count_handshake(negotiated.is_tls13, negotiated.resumed, started.elapsed());
         Ok(self.opened(Transport::Tls(stream), Some(negotiated), upstream))
     }
 
@@ -185,7 +197,7 @@ impl<'a> Opening<'a> {
             downstream: Downstream::new(transport, Arc::clone(self.metrics)),
             client: Client { ends: self.ends, tls },
             route: upstream.map(|upstream| tcp::Route {
-                upstream: Arc::clone(upstream),
+                upstream: near::handle(upstream),
                 idle_timeout: listener.timeouts.idle,
                 access_log: listener.access_log.then(|| (listener.name.clone(), self.server_name.clone())),
             }),

@@ -2,11 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::oneshot;
 
 use crate::snapshot::Limits;
@@ -15,48 +14,64 @@ use crate::snapshot::Limits;
 const STALLED_AFTER: Duration = Duration::from_secs(2);
 
 /// The limits of the process, and the connections that count against them.
+///
+/// Each worker's connections are counted apart. Only while one of them has more than its share is the sum needed.
 pub(crate) struct Admission {
-    workers: usize,
-    open: AtomicUsize,
+    /// A worker has as many connections as its seat has permits.
+    seats: Box<[Arc<Seat>]>,
+    is_uneven: AtomicBool,
+    summing: Mutex<()>,
     max_connections: AtomicUsize,
     max_handshakes_per_worker: AtomicUsize,
 }
 
+/// Aligned, so that its reference count has a cache line to itself.
+#[repr(align(64))]
+struct Seat;
+
 /// One open connection.
 pub(super) struct Permit {
-    admission: Arc<Admission>,
-    gauge: Gauge,
+    _seat: Arc<Seat>,
 }
 
 impl Admission {
     pub(crate) fn new(workers: usize) -> Self {
-        Self { workers, open: 0.into(), max_connections: 0.into(), max_handshakes_per_worker: 0.into() }
+        let (is_uneven, summing, max_connections, max_handshakes_per_worker) = Default::default();
+        let seats = (0..workers).map(|_| Arc::new(Seat)).collect();
+        Self { seats, is_uneven, summing, max_connections, max_handshakes_per_worker }
     }
 
     pub(crate) fn set_limits(&self, limits: Limits) {
-        self.max_connections.store(limits.connections, Ordering::Relaxed);
-        self.max_handshakes_per_worker.store(limits.handshakes.div_ceil(self.workers), Ordering::Relaxed);
+        let _summing = self.summing.lock();
+        self.is_uneven.store(true, Ordering::SeqCst);
+        self.max_connections.store(limits.connections, Ordering::SeqCst);
+        self.max_handshakes_per_worker.store(limits.handshakes.div_ceil(self.seats.len()), Ordering::Relaxed);
     }
 
     pub(crate) fn open_connections(&self) -> usize {
-        self.open.load(Ordering::Acquire)
+        self.seats.iter().map(taken).sum()
     }
 
-    pub(super) fn admit(self: &Arc<Self>, gauge: &Gauge) -> Option<Permit> {
-        let limit = self.max_connections.load(Ordering::Relaxed);
-        self.open
-            .try_update(Ordering::AcqRel, Ordering::Acquire, |open| (open < limit).then_some(open + 1))
-            .ok()?;
-        gauge.inc();
-        Some(Permit { admission: Arc::clone(self), gauge: gauge.clone() })
+    pub(super) fn admit(&self, worker: usize) -> Option<Permit> {
+        let permit = Permit { _seat: Arc::clone(&self.seats[worker]) };
+        // Either a thread that sums sees this permit, or this thread sees that it is summing.
+        fence(Ordering::SeqCst);
+        let share = || self.max_connections.load(Ordering::SeqCst) / self.seats.len();
+        if taken(&self.seats[worker]) <= share() && !self.is_uneven.load(Ordering::SeqCst) {
+            return Some(permit);
+        }
+        let _summing = self.summing.lock();
+        self.is_uneven.store(true, Ordering::SeqCst);
+        fence(Ordering::SeqCst);
+        let fits = self.open_connections() <= self.max_connections.load(Ordering::SeqCst);
+        let permit = fits.then_some(permit);
+        self.is_uneven.store(self.seats.iter().any(|seat| taken(seat) > share()), Ordering::SeqCst);
+        permit
     }
 }
 
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.gauge.dec();
-        self.admission.open.fetch_sub(1, Ordering::AcqRel);
-    }
+fn taken(seat: &Arc<Seat>) -> usize {
+    Arc::strong_count(seat) - 1
 }
 
 /// One worker's handshakes in progress, oldest first.
@@ -97,5 +112,32 @@ impl Drop for Place<'_> {
         // Closed first, or dropping the sender would wake this task for nothing.
         self.evicted.close();
         self.handshakes.running.borrow_mut().remove(&self.number);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_connection_limit_is_exact_however_the_workers_are_loaded() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for workers in [1, 3, 64] {
+            let (admission, mut open, mut limit) = (Admission::new(workers), Vec::new(), 0);
+            for step in 0..20_000 {
+                if step % 1000 == 0 {
+                    limit = random.usize(1..200);
+                    admission.set_limits(Limits { connections: limit, ..Limits::default() });
+                }
+                if !open.is_empty() && random.u8(..5) < 2 {
+                    open.swap_remove(random.usize(..open.len()));
+                    continue;
+                }
+                let permit = admission.admit(random.usize(..workers).min(random.usize(..workers)));
+                assert_eq!(permit.is_some(), open.len() < limit);
+                open.extend(permit);
+                assert_eq!(admission.open_connections(), open.len());
+            }
+        }
     }
 }

@@ -3,31 +3,33 @@
 mod sharded;
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use self::sharded::Sharded;
+use self::sharded::{Durations, Sharded};
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
 
 type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter>;
-type Bytes = Counter<u64, Sharded>;
+/// For what every connection counts.
+type Busy = Counter<u64, Sharded>;
+type BusyGauge = Gauge<i64, Sharded>;
 
 #[derive(Default)]
 pub(crate) struct Metrics {
-    connections: Counters,
-    open_connections: Family<Labels, Gauge>,
+    connections: Family<Labels, Busy>,
+    open_connections: Family<Labels, BusyGauge>,
     refused_connections: Counters,
-    handshakes: Counters,
+    handshakes: Family<Labels, Busy>,
     handshake_failures: Counters,
-    handshake_seconds: HandshakeSeconds,
-    received_bytes: Family<Labels, Bytes>,
-    sent_bytes: Family<Labels, Bytes>,
+    handshake_seconds: Durations,
+    received_bytes: Family<Labels, Busy>,
+    sent_bytes: Family<Labels, Busy>,
     worker_connections: Counters,
     reloads: Counters,
     last_reload_successful: Gauge,
@@ -39,20 +41,10 @@ pub(crate) struct Metrics {
     pub(crate) log_lines_suppressed: Counter,
 }
 
-struct HandshakeSeconds(Histogram);
-
-impl Default for HandshakeSeconds {
-    fn default() -> Self {
-        Self(Histogram::new(exponential_buckets(0.001, 2.0, 14)))
-    }
-}
-
 impl Metrics {
     pub(crate) fn register(&self, registry: &mut Registry) {
         for (name, help, counters) in [
-            ("connections", "Connections accepted", &self.connections),
             ("refused_connections", "Connections closed unserved, by reason", &self.refused_connections),
-            ("handshakes", "TLS handshakes completed", &self.handshakes),
             ("handshake_failures", "TLS handshakes that failed, by reason", &self.handshake_failures),
             ("worker_connections", "Connections given to each worker", &self.worker_connections),
             ("reloads", "Reloads, by result", &self.reloads),
@@ -60,13 +52,19 @@ impl Metrics {
         ] {
             registry.register(name, help, counters.clone());
         }
-        registry.register("received_bytes", "Plaintext received from clients", self.received_bytes.clone());
-        registry.register("sent_bytes", "Plaintext sent to clients", self.sent_bytes.clone());
+        for (name, help, counters) in [
+            ("connections", "Connections accepted", &self.connections),
+            ("handshakes", "TLS handshakes completed", &self.handshakes),
+            ("received_bytes", "Plaintext received from clients", &self.received_bytes),
+            ("sent_bytes", "Plaintext sent to clients", &self.sent_bytes),
+        ] {
+            registry.register(name, help, counters.clone());
+        }
         registry.register("open_connections", "Client connections open", self.open_connections.clone());
         registry.register(
             "handshake_duration_seconds",
             "Time from accepting a connection to the end of its handshake",
-            self.handshake_seconds.0.clone(),
+            self.handshake_seconds.clone(),
         );
         registry.register(
             "last_reload_successful",
@@ -124,12 +122,12 @@ impl Metrics {
 #[derive(Clone, Debug)]
 pub(crate) struct ListenerMetrics {
     labels: Labels,
-    pub(crate) connections: Counter,
-    pub(crate) open_connections: Gauge,
-    pub(crate) received_bytes: Bytes,
-    pub(crate) sent_bytes: Bytes,
+    pub(crate) connections: Busy,
+    pub(crate) open_connections: BusyGauge,
+    pub(crate) received_bytes: Busy,
+    pub(crate) sent_bytes: Busy,
     /// Indexed by whether the version is TLS 1.3, then by whether the session was resumed.
-    handshakes: [[Counter; 2]; 2],
+    handshakes: [[Busy; 2]; 2],
 }
 
 impl ListenerMetrics {
@@ -151,9 +149,9 @@ impl ListenerMetrics {
         }
     }
 
-    pub(crate) fn count_handshake(&self, tls13: bool, resumed: bool, seconds: f64) {
+    pub(crate) fn count_handshake(&self, tls13: bool, resumed: bool, time: Duration) {
         self.handshakes[usize::from(tls13)][usize::from(resumed)].inc();
-        METRICS.handshake_seconds.0.observe(seconds);
+        METRICS.handshake_seconds.observe(time);
     }
 
     pub(crate) fn count_handshake_failure(&self, reason: &'static str) {

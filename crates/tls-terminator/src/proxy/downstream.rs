@@ -2,7 +2,6 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -11,13 +10,14 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, timeout};
 
 use crate::metrics::ListenerMetrics;
+use crate::near::Near;
 use crate::socket::{Socket, WRITE_BATCH, deliver, grace_before_reset};
 use crate::tls;
 
 /// Its bytes are counted in its listener's metrics. Flush after writing.
 pub(crate) struct Downstream {
     transport: Transport,
-    metrics: Arc<ListenerMetrics>,
+    metrics: Near<ListenerMetrics>,
     sent: usize,
 }
 
@@ -37,7 +37,7 @@ macro_rules! either {
 }
 
 impl Downstream {
-    pub(crate) fn new(transport: Transport, metrics: Arc<ListenerMetrics>) -> Self {
+    pub(crate) fn new(transport: Transport, metrics: Near<ListenerMetrics>) -> Self {
         Self { transport, metrics, sent: 0 }
     }
 

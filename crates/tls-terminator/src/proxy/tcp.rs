@@ -1,7 +1,6 @@
 //! TCP mode and passthrough: one client connection, one upstream connection.
 
 use std::io;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
@@ -9,13 +8,14 @@ use bytes::{Bytes, BytesMut};
 use super::relay::{Outcome, Summary, relay};
 use super::{Client, Downstream};
 use crate::log;
+use crate::near::Near;
 use crate::shortage;
 use crate::socket::Socket;
 use crate::upstream::{Lease, Upstream};
 
 /// What a relayed connection keeps of its listener, so that it holds no old snapshot alive.
 pub(crate) struct Route {
-    pub(crate) upstream: Arc<Upstream>,
+    pub(crate) upstream: Near<Upstream>,
     pub(crate) idle_timeout: Duration,
     /// The listener's name and the SNI name, if the listener has an access log.
     pub(crate) access_log: Option<(String, Option<Box<str>>)>,
@@ -63,7 +63,7 @@ impl Drop for Pair<'_> {
     }
 }
 
-async fn connect(upstream: Arc<Upstream>, client: &Client) -> io::Result<(Socket, Lease, BytesMut)> {
+async fn connect(upstream: Near<Upstream>, client: &Client) -> io::Result<(Socket, Lease, BytesMut)> {
     let preface = upstream.spec.send_proxy.map(|version| client.proxy_header(version)).transpose()?;
     let (socket, lease) = upstream.connect().await?;
     Ok((socket, lease, Bytes::from(preface.unwrap_or_default()).into()))

@@ -26,6 +26,7 @@ use super::{
     sessions,
 };
 use crate::names::NameMap;
+use crate::near;
 use crate::socket::Socket;
 
 /// Paused handshakes on one worker. Several device queues' worth; beyond it they run in software.
@@ -66,7 +67,7 @@ pub(crate) struct AcceptorSpec {
 /// All names share one `SSL_CTX`, so ten thousand certificates cost little more than their bytes.
 pub(crate) struct Acceptor {
     spec: AcceptorSpec,
-    context: SslContext,
+    context: Arc<SslContext>,
     preferences: Preferences,
 }
 
@@ -85,25 +86,7 @@ impl Worker {
 
 impl Acceptor {
     pub(crate) fn new(spec: AcceptorSpec) -> Result<Self, SetupError> {
-        let mut builder = spec.policy.context_builder()?;
-        builder.set_mode(SslMode::RELEASE_BUFFERS | SslMode::NO_AUTO_CHAIN);
-        // A second ticket would cost a tenth of an ECDSA handshake.
-        builder.set_num_tickets(1)?;
-        extensions::install(&mut builder, &spec.alpn)?;
-        callbacks::install(&mut builder)?;
-        client_auth::prepare(&mut builder);
-        if spec.early_data {
-            builder.set_options(NO_ANTI_REPLAY);
-        }
-        if spec.records == Records::Pipelined {
-            if providers::are_fips() {
-                return Err(SetupError(
-                    "pipelined records use our own crypto, which FIPS mode turns off".into(),
-                ));
-            }
-            handover::prepare(&mut builder);
-        }
-        Ok(Self { preferences: spec.policy.preferences()?, spec, context: builder.build() })
+        Ok(Self { context: context(&spec)?.into(), preferences: spec.policy.preferences()?, spec })
     }
 
     pub(crate) fn has_certificate_for(&self, name: Option<&str>) -> bool {
@@ -174,8 +157,8 @@ impl Acceptor {
 
     fn new_ssl(&self, worker: &Worker, name: Option<&str>, selection: Selection) -> Result<Ssl, SetupError> {
         let Selection { certificates, own } = selection;
-        let client_auth = self.client_auth(name).cloned();
-        let mut ssl = Ssl::new(&self.context)?;
+        let client_auth = self.client_auth(name).map(near::handle);
+        let mut ssl = Ssl::new(&near::copy(&self.context, || context(&self.spec).ok()))?;
         ssl.set_accept_state();
         certificates.iter().try_for_each(|identity| identity.install(&mut ssl))?;
         if own < certificates.len() {
@@ -183,7 +166,7 @@ impl Acceptor {
             self.spec.policy.prefer_keys(&mut ssl, is_own)?;
         }
         match &client_auth {
-            Some(policy) => policy.install(&mut ssl)?,
+            Some(policy) => ClientAuth::install(policy, &mut ssl)?,
             None if self.spec.early_data => ssl.set_max_early_data(MAX_EARLY_DATA)?,
             None => {}
         }
@@ -192,7 +175,8 @@ impl Acceptor {
             handover::watch(&mut ssl, worker.dispatcher.clone(), in_flight)?;
         }
         ffi::set_session_context(&mut ssl, &self.session_context(name))?;
-        Choice { certificates, client_auth, ticket_keys: worker.ticket_keys.load_full() }.attach(&mut ssl)?;
+        Choice { certificates, client_auth, ticket_keys: near::handle(&worker.ticket_keys.load()) }
+            .attach(&mut ssl)?;
         Ok(ssl)
     }
 
@@ -209,6 +193,26 @@ impl Acceptor {
     fn client_auth(&self, name: Option<&str>) -> Option<&Arc<ClientAuth>> {
         self.spec.client_auth.get(name)?.as_ref()
     }
+}
+
+fn context(spec: &AcceptorSpec) -> Result<SslContext, SetupError> {
+    let mut builder = spec.policy.context_builder()?;
+    builder.set_mode(SslMode::RELEASE_BUFFERS | SslMode::NO_AUTO_CHAIN);
+    // A second ticket would cost a tenth of an ECDSA handshake.
+    builder.set_num_tickets(1)?;
+    extensions::install(&mut builder, &spec.alpn)?;
+    callbacks::install(&mut builder)?;
+    client_auth::prepare(&mut builder);
+    if spec.early_data {
+        builder.set_options(NO_ANTI_REPLAY);
+    }
+    if spec.records == Records::Pipelined {
+        if providers::are_fips() {
+            return Err(SetupError("pipelined records use our own crypto, which FIPS mode turns off".into()));
+        }
+        handover::prepare(&mut builder);
+    }
+    Ok(builder.build())
 }
 
 /// A session that cannot be kept costs its client no more than a full handshake next time.

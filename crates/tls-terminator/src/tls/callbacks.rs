@@ -4,21 +4,23 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::{ptr, slice};
 
 use foreign_types::{ForeignType, ForeignTypeRef};
 use openssl::cipher::Cipher;
 use openssl::error::ErrorStack;
 use openssl::ex_data::Index;
-use openssl::ssl::{Ssl, SslContextBuilder, SslRef, SslSessionCacheMode, SslVersion};
+use openssl::ssl::{Ssl, SslContextBuilder, SslRef, SslSessionCacheMode, SslSessionRef, SslVersion};
 use openssl_sys as sys;
 
 use super::client_auth::ClientAuth;
 use super::ffi::{check, unix_now};
 use super::identity::Certificates;
-use super::sessions;
+use super::negotiated::ClientIdentity;
 use super::tickets::{NAME_LENGTH, TICKET_LIFETIME, TicketKeys};
+use super::{sessions, vouched};
+use crate::near::Near;
 
 const IV_LENGTH: usize = 16;
 const KEY_UNKNOWN: c_int = 0;
@@ -52,16 +54,6 @@ unsafe extern "C" {
         argument: *mut c_void,
     ) -> c_int;
     fn SSL_CTX_set_timeout(context: *mut sys::SSL_CTX, seconds: std::ffi::c_long) -> std::ffi::c_long;
-    fn SSL_SESSION_set1_ticket_appdata(
-        session: *mut sys::SSL_SESSION,
-        data: *const u8,
-        length: usize,
-    ) -> c_int;
-    fn SSL_SESSION_get0_ticket_appdata(
-        session: *mut sys::SSL_SESSION,
-        data: *mut *mut u8,
-        length: *mut usize,
-    ) -> c_int;
     fn EVP_MAC_init(
         context: *mut c_void,
         key: *const u8,
@@ -78,8 +70,8 @@ unsafe extern "C" {
 /// What was chosen for one handshake, kept in its SSL object until the handshake ends.
 pub(super) struct Choice {
     pub(super) certificates: Certificates,
-    pub(super) client_auth: Option<Arc<ClientAuth>>,
-    pub(super) ticket_keys: Arc<TicketKeys>,
+    pub(super) client_auth: Option<Near<ClientAuth>>,
+    pub(super) ticket_keys: Near<TicketKeys>,
 }
 
 struct Statics {
@@ -169,16 +161,19 @@ unsafe extern "C" fn ticket_key(
     })
 }
 
-/// Writes into the ticket when the client's chain or a CRL runs out. Renewed tickets inherit it.
+/// Writes into the ticket who the client is, and when its chain or a CRL runs out.
 unsafe extern "C" fn issue_ticket(ssl: *mut sys::SSL, _: *mut c_void) -> c_int {
-    // SAFETY: libssl passes its live SSL object, which has a session by now; the data is copied.
-    without_unwinding(0, || unsafe {
-        let connection = SslRef::from_ptr(ssl);
-        let Some(until) = Choice::of(connection).and_then(|choice| choice.holds_until(connection)) else {
-            return 1;
-        };
-        let until = until.to_be_bytes();
-        SSL_SESSION_set1_ticket_appdata(sys::SSL_get_session(ssl), until.as_ptr(), until.len())
+    without_unwinding(0, || {
+        // SAFETY: libssl passes its live SSL object.
+        let connection = unsafe { SslRef::from_ptr(ssl) };
+        let until = Choice::of(connection).and_then(|choice| choice.holds_until(connection));
+        // Without the certificate, an earlier ticket of this handshake has done it.
+        let Some((until, certificate)) = until.zip(connection.peer_certificate()) else { return 1 };
+        // SAFETY: it has a session by now, which is in no cache, and which libssl leaves alone during the call.
+        let session = unsafe { SslSessionRef::from_ptr_mut(sys::SSL_get_session(ssl)) };
+        ClientIdentity::of(&certificate)
+            .is_ok_and(|client| vouched::record(session, &client, until).is_some())
+            .into()
     })
 }
 
@@ -196,16 +191,8 @@ unsafe extern "C" fn resume_ticket(
         TICKET_SUCCESS_RENEW => RETURN_USE_RENEW,
         _ => return RETURN_IGNORE_RENEW,
     };
-    let (mut data, mut length) = (ptr::null_mut(), 0);
-    // SAFETY: with these statuses the session is live, and it owns the `length` bytes at `data`.
-    let until = unsafe {
-        SSL_SESSION_get0_ticket_appdata(session, &mut data, &mut length);
-        match length {
-            0 => i64::MAX,
-            8 => i64::from_be_bytes(data.cast::<[u8; 8]>().read()),
-            _ => 0,
-        }
-    };
+    // SAFETY: with these statuses the session is live.
+    let until = vouched::until(unsafe { SslSessionRef::from_ptr(session) });
     if unix_now() < until { verdict } else { RETURN_IGNORE_RENEW }
 }
 

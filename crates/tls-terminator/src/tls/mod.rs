@@ -32,6 +32,7 @@ mod self_signed;
 mod sessions;
 mod stream;
 mod tickets;
+mod vouched;
 mod x509;
 
 pub(crate) use self::acceptor::{Acceptor, AcceptorSpec, Records, Worker};

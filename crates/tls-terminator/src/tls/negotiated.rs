@@ -7,7 +7,9 @@ use openssl::x509::X509Ref;
 
 use super::client_auth::Fingerprint;
 use super::early::Confirmation;
+use super::error::Failure;
 use super::names::distinguished_name;
+use super::vouched;
 
 #[derive(Debug)]
 pub(crate) struct Negotiated {
@@ -27,7 +29,7 @@ pub(crate) struct Negotiated {
 }
 
 /// Every text here is the client's own, and may hold any character.
-#[derive(Debug)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct ClientIdentity {
     pub(crate) der: Vec<u8>,
     /// The other certificates that it sent, in DER. A resumed session has none.
@@ -46,9 +48,14 @@ impl Negotiated {
         ssl: &SslRef,
         server_name: Option<Box<str>>,
         client_policy: Option<Fingerprint>,
-    ) -> Result<Self, ErrorStack> {
-        let mut client =
-            ssl.peer_certificate().map(|certificate| ClientIdentity::of(&certificate)).transpose()?;
+    ) -> Result<Self, Failure> {
+        let mut client = match (ssl.peer_certificate(), ssl.session()) {
+            (Some(certificate), _) => Some(ClientIdentity::of(&certificate)?),
+            (None, Some(session)) => vouched::client(session).map_err(|_| {
+                Failure::new("internal", "the client's identity in its ticket cannot be read")
+            })?,
+            (None, None) => None,
+        };
         if let Some((client, sent)) = client.as_mut().zip(ssl.peer_cert_chain()) {
             client.intermediates = sent.iter().map(X509Ref::to_der).collect::<Result<_, _>>()?;
         }

@@ -15,6 +15,7 @@ use openssl::x509::{X509, X509Ref, X509StoreContext, X509StoreContextRef, X509Ve
 use openssl_sys as sys;
 
 use super::{ClientAuth, Fault};
+use crate::near::{Handle, Near};
 use crate::tls::names::distinguished_name;
 
 type Callback = unsafe extern "C" fn(*mut sys::X509_STORE_CTX, *mut c_void) -> c_int;
@@ -31,7 +32,7 @@ unsafe extern "C" {
 
 struct Check {
     /// The handshake holds the policy. The connection must not, or it would keep replaced CRLs in memory.
-    policy: Weak<ClientAuth>,
+    policy: Weak<Handle<ClientAuth>>,
     /// The client's certificate, and until when it would pass again.
     outcome: OnceLock<(X509, Result<i64, Fault>)>,
 }
@@ -50,7 +51,7 @@ pub(in crate::tls) fn prepare(builder: &mut SslContextBuilder) {
     unsafe { SSL_CTX_set_cert_verify_callback(builder.as_ptr(), judge, ptr::null_mut()) }
 }
 
-pub(super) fn attach(ssl: &mut SslRef, policy: &Arc<ClientAuth>) -> Result<(), ErrorStack> {
+pub(super) fn attach(ssl: &mut SslRef, policy: &Near<ClientAuth>) -> Result<(), ErrorStack> {
     ssl.set_ex_data(SLOT.clone()?, Check { policy: Arc::downgrade(policy), outcome: OnceLock::new() });
     Ok(())
 }

@@ -25,6 +25,7 @@ use super::files::{Crl, Trust};
 use super::negotiated::ClientIdentity;
 use super::x509;
 use crate::names;
+use crate::near::Near;
 
 /// A handshake has checked the sizes of an open connection's keys already.
 const ANY_SECURITY_LEVEL: u32 = 0;
@@ -106,15 +107,15 @@ impl ClientAuth {
     }
 
     /// The caller keeps the policy alive until the handshake ends.
-    pub(super) fn install(self: &Arc<Self>, ssl: &mut SslRef) -> Result<(), ErrorStack> {
-        let authorities = &self.spec.trust.authorities;
+    pub(super) fn install(policy: &Near<Self>, ssl: &mut SslRef) -> Result<(), ErrorStack> {
+        let authorities = &policy.spec.trust.authorities;
         if authorities.len() <= MAX_ADVERTISED_AUTHORITIES {
             authorities.iter().try_for_each(|authority| ssl.add_client_ca(authority))?;
         }
         let mut mode = SslVerifyMode::PEER;
-        mode.set(SslVerifyMode::FAIL_IF_NO_PEER_CERT, !self.spec.optional);
+        mode.set(SslVerifyMode::FAIL_IF_NO_PEER_CERT, !policy.spec.optional);
         ssl.set_verify(mode);
-        hook::attach(ssl, self)
+        hook::attach(ssl, policy)
     }
 
     /// Until when the checks that this handshake's client passed would pass again.
