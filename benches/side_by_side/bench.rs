@@ -14,7 +14,8 @@ const WARM_UP: Duration = Duration::from_millis(100);
 
 pub(crate) struct Bench<'a> {
     pub(crate) options: &'a Options,
-    pub(crate) binary: PathBuf,
+    /// Rows without peers measure the first alone.
+    pub(crate) binaries: Vec<PathBuf>,
     pub(crate) authority: Authority,
     pub(crate) client_core: usize,
     server_core: usize,
@@ -22,14 +23,14 @@ pub(crate) struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     /// Pins the calling thread, which runs the clients and the upstream.
-    pub(crate) fn new(options: &'a Options, binary: PathBuf) -> Self {
+    pub(crate) fn new(options: &'a Options, binaries: Vec<PathBuf>) -> Self {
         let allowed = sched_getaffinity(None).expect("the allowed CPUs");
         let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect();
         assert!(cores.len() >= 2, "the side-by-side run needs two CPUs");
         // Neighbours in the numbering, or the two halves' same places, may be threads of one core.
         let (client_core, server_core) = (cores[0], cores[cores.len() - 1]);
         pin(client_core);
-        Self { options, binary, authority: Authority::root(), client_core, server_core }
+        Self { options, binaries, authority: Authority::root(), client_core, server_core }
     }
 
     /// Processes that `start` spawns inherit the server's core.

@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use crate::callers::Callers;
 use crate::upstream::TINY;
 
 /// One certificate and one signature in this many are verified; all of them would tire the client first.
@@ -48,6 +49,12 @@ impl Client {
 
     pub(crate) fn asking_for(self, names: &[String]) -> Self {
         Self { names: names.iter().map(|name| name.clone().try_into().unwrap()).collect(), ..self }
+    }
+
+    pub(crate) fn presenting(self, callers: Callers) -> Self {
+        let mut config = (*self.config).clone();
+        config.client_auth_cert_resolver = Arc::new(callers);
+        Self { config: config.into(), ..self }
     }
 
     /// A client with a ticket of its own, which from now on insists on resuming.

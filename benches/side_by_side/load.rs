@@ -10,11 +10,14 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::bench::Bench;
+use crate::callers::Callers;
 use crate::client::{Client, Stream, get, request};
 use crate::server::Server;
 use crate::upstream::{LARGE, SMALL};
 
 const CLIENTS: usize = 64;
+/// They come round again, long after any server has forgotten them.
+const UNSEEN_CERTIFICATES: usize = 16_000;
 const BULK_CLIENTS: usize = 8;
 const BULK_READ_AHEAD: usize = 256 * 1024;
 const STREAMS_PER_CONNECTION: usize = 8;
@@ -25,9 +28,20 @@ const OPENED_AT_ONCE: usize = 10;
 pub(crate) enum Work {
     Handshakes(NamedGroup),
     Resumptions,
+    /// Handshakes with a P-256 client certificate.
+    Mutual(Caller),
     Bulk,
     Http1,
     Http2,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Caller {
+    /// Each client comes back with the same certificate.
+    Known,
+    Resuming,
+    /// Each handshake has a certificate that the server has not seen.
+    Unseen,
 }
 
 enum Member {
@@ -59,6 +73,17 @@ impl Crowd {
                 Work::Handshakes(group) => return Self::connecting(&client(group, &[])),
                 Work::Resumptions => {
                     members.push(Member::Connecting(plain.with_ticket().await.expect("a ticket")))
+                }
+                Work::Mutual(Caller::Unseen) => {
+                    let unseen = Callers::new(&bench.authority, bench.shrunk(UNSEEN_CERTIFICATES));
+                    return Self::connecting(&plain.presenting(unseen));
+                }
+                Work::Mutual(caller) => {
+                    let known = plain.clone().presenting(Callers::new(&bench.authority, 1));
+                    members.push(Member::Connecting(match caller {
+                        Caller::Resuming => known.with_ticket().await.expect("a ticket"),
+                        _ => known,
+                    }));
                 }
                 Work::Bulk => members.push(kept_alive(LARGE, BULK_READ_AHEAD).await),
                 Work::Http1 => members.push(kept_alive(SMALL, 0).await),

@@ -4,6 +4,7 @@
 //! take turns, so that the machine's noise falls on all alike, and each figure is a median of the rounds.
 
 mod bench;
+mod callers;
 mod chart;
 mod client;
 mod load;
@@ -48,9 +49,9 @@ struct Options {
     /// Divide the numbers of idle connections and certificates by this, for a quick trial
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
     shrink: u16,
-    /// The tls-terminator to measure [default: $TERMINATOR_BINARY, or a fresh release build]
+    /// The tls-terminator to measure, or several, for a line each [default: $TERMINATOR_BINARY, or a fresh release build]
     #[arg(long)]
-    binary: Option<PathBuf>,
+    binary: Vec<PathBuf>,
     /// More flags for tls-terminator, as in --flags='--backend software'
     #[arg(long, value_delimiter = ' ', allow_hyphen_values = true)]
     flags: Vec<String>,
@@ -58,7 +59,7 @@ struct Options {
     #[arg(long)]
     output: Option<PathBuf>,
     /// Be the rustls relay
-    #[arg(long, hide = true, num_args = 4, value_names = ["LISTEN", "UPSTREAM", "CERT", "KEY"])]
+    #[arg(long, hide = true, num_args = 5..=6, value_names = ["LISTEN", "UPSTREAM", "BUFFER", "CERT", "KEY", "CA"])]
     relay: Vec<String>,
     /// Cargo passes this
     #[arg(long, hide = true)]
@@ -67,8 +68,9 @@ struct Options {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    if let [listen, upstream, cert, key] = &options.relay[..] {
-        runtime().block_on(relay::serve(listen, upstream, cert, key));
+    if let [listen, upstream, buffer, cert, key, client_ca @ ..] = &options.relay[..] {
+        let acceptor = relay::acceptor(cert, key, client_ca.first());
+        runtime().block_on(relay::serve(acceptor, listen, upstream, buffer.parse().expect("a size")));
     }
     let wanted =
         |name: &str| options.filters.is_empty() || options.filters.iter().any(|it| name.contains(it));
@@ -83,10 +85,10 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
 
-    let binary = options.binary.clone().unwrap_or_else(build_release);
+    let binaries = if options.binary.is_empty() { vec![build_release()] } else { options.binary.clone() };
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).expect("more descriptors");
-    let bench = Bench::new(&options, binary);
+    let bench = Bench::new(&options, binaries);
     let (mut figures, mut failed) = (Vec::new(), Vec::new());
     for row in rows {
         let started = Instant::now();

@@ -11,8 +11,12 @@ use crate::server::Site;
 
 pub(crate) fn nginx(site: &Site, address: SocketAddr, files: &Scratch) -> Command {
     let Site { identity, upstream, .. } = site;
+    let clients =
+        site.client_ca.iter().map(|ca| format!("ssl_client_certificate {ca}; ssl_verify_client on;"));
+    let clients: String = clients.collect();
     let tls = format!(
         "listen {address} ssl backlog=4096;
+        {clients}
         ssl_certificate {};
         ssl_certificate_key {};
         ssl_protocols TLSv1.2 TLSv1.3;",
@@ -56,6 +60,7 @@ pub(crate) fn nginx(site: &Site, address: SocketAddr, files: &Scratch) -> Comman
 pub(crate) fn haproxy(site: &Site, address: SocketAddr, files: &Scratch) -> Command {
     let bundle = files.write("bundle.pem", site.identity.bundle_pem());
     let mode = if site.http { "mode http\n    http-reuse always" } else { "mode tcp" };
+    let clients: String = site.client_ca.iter().map(|ca| format!("ca-file {ca} verify required")).collect();
     let config = format!(
         "global
     nbthread 1
@@ -66,7 +71,7 @@ defaults
     timeout client 1h
     timeout server 1h
 listen bench
-    bind {address} ssl crt {bundle}
+    bind {address} ssl crt {bundle} {clients}
     server origin {}
 ",
         site.upstream
@@ -79,7 +84,12 @@ listen bench
 /// This program again, as [`crate::relay`].
 pub(crate) fn rustls(site: &Site, address: SocketAddr) -> Command {
     let mut command = Command::new(env::current_exe().expect("this program's path"));
-    command.args(["--relay", &address.to_string(), &site.upstream.to_string()]);
-    command.args([&site.identity.cert_path, &site.identity.key_path]);
+    command.args([
+        "--relay",
+        &address.to_string(),
+        &site.upstream.to_string(),
+        &site.relay_buffer.to_string(),
+    ]);
+    command.args([&site.identity.cert_path, &site.identity.key_path]).args(&site.client_ca);
     command
 }

@@ -1,6 +1,7 @@
 //! Starting the contenders, and reading their CPU time.
 
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -43,6 +44,10 @@ pub(crate) struct Site {
     pub(crate) identity: Identity,
     pub(crate) upstream: SocketAddr,
     pub(crate) http: bool,
+    /// The file of the CA that every client must have a certificate from.
+    pub(crate) client_ca: Option<String>,
+    /// For the rustls relay, in each direction.
+    pub(crate) relay_buffer: usize,
 }
 
 /// One way to run the terminator.
@@ -65,13 +70,15 @@ enum Running {
 }
 
 impl Server {
-    /// The terminator once for each variant, then the peers; of these, the ones that were asked for.
+    /// Each build of the terminator once for each variant, then the peers; of these, the ones that were asked for.
     pub(crate) fn field(bench: &Bench, site: &Site, variants: &[Variant], peers: &[Contender]) -> Vec<Self> {
         let ours = variants.iter().filter(|_| bench.includes(Contender::Terminator));
         let peers = peers.iter().filter(|peer| bench.includes(**peer));
-        ours.map(|variant| Self::terminator(bench, site, *variant))
-            .chain(peers.map(|peer| Self::start(bench, site, *peer)))
-            .collect()
+        ours.flat_map(|variant| {
+            bench.binaries.iter().map(|binary| Self::build(bench, binary, site, *variant))
+        })
+        .chain(peers.map(|peer| Self::start(bench, site, *peer)))
+        .collect()
     }
 
     pub(crate) fn start(bench: &Bench, site: &Site, contender: Contender) -> Self {
@@ -92,7 +99,12 @@ impl Server {
     }
 
     pub(crate) fn terminator(bench: &Bench, site: &Site, variant: Variant) -> Self {
+        Self::build(bench, &bench.binaries[0], site, variant)
+    }
+
+    fn build(bench: &Bench, binary: &Path, site: &Site, variant: Variant) -> Self {
         let mut flags = vec!["--workers", "1"];
+        flags.extend(site.client_ca.iter().flat_map(|ca| ["--client-ca", ca]));
         flags.extend(site.http.then_some(["--mode", "http"]).into_iter().flatten());
         flags.extend(variant.flags);
         // A row's own flag wins over the same one from the command line.
@@ -100,10 +112,8 @@ impl Server {
         let extra = extra.filter(|flag| !variant.flags.contains(&flag[0].as_str()));
         flags.extend(extra.flatten().map(String::as_str));
         let mut command = match variant.model {
-            Some(model) => {
-                qat_model_run::command(&bench.binary, &format!("cpu={},{model}", bench.client_core))
-            }
-            None => Command::new(&bench.binary),
+            Some(model) => qat_model_run::command(binary, &format!("cpu={},{model}", bench.client_core)),
+            None => Command::new(binary),
         };
         command.args(Terminator::flags(&site.identity, site.upstream, &flags));
         let terminator = bench.on_server_core(|| Terminator::spawn(&mut command));

@@ -1,15 +1,9 @@
 /* Preloaded under Valgrind, so that it can see what the terminator does with memory. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
-#include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <malloc.h>
-#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <ucontext.h>
 #include <valgrind/valgrind.h>
 
@@ -61,20 +55,4 @@ void makecontext(ucontext_t *context, void (*start)(void), int count, ...) {
     char *stack = context->uc_stack.ss_sp;
     (void)VALGRIND_STACK_REGISTER(stack, stack + context->uc_stack.ss_size);
     real(context, start, count);
-}
-
-/* rustix asks the kernel where the vDSO is, which Valgrind has unmapped. When that call fails, as on a kernel
-   before 6.4, it reads /proc/self/auxv, which Valgrind corrects. */
-__attribute__((constructor)) static void refuse_get_auxv(void) {
-    enum { GET_AUXV = 0x41555856 };
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_prctl, 0, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, GET_AUXV, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EINVAL),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    struct sock_fprog program = {sizeof rules / sizeof *rules, rules};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program)) abort();
 }

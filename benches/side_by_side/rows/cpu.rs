@@ -7,7 +7,7 @@ use test_support::{KeyType, NamedGroup, run, tool};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::{DEFAULTS, lines, site};
+use super::{BULK_RELAY_BUFFER, DEFAULTS, lines, site};
 use crate::bench::{Bench, median};
 use crate::load::{Crowd, Work};
 use crate::report::{CPU, Figure};
@@ -27,9 +27,15 @@ pub(super) async fn compare(
     let http = matches!(work, Work::Http1 | Work::Http2);
     let peers = if http { Contender::PROXIES } else { Contender::PEERS };
     let (titles, variants): (Vec<_>, Vec<_>) = variants.iter().copied().unzip();
-    let servers = Server::field(bench, &Site { http, ..site(bench, key_type) }, &variants, peers);
+    let mut site = Site { http, ..site(bench, key_type) };
+    match work {
+        Work::Mutual(_) => site.client_ca = Some(bench.authority.cert_path.clone()),
+        Work::Bulk => site.relay_buffer = BULK_RELAY_BUFFER,
+        _ => {}
+    }
+    let servers = Server::field(bench, &site, &variants, peers);
     let costs = costs(bench, &servers, work).await;
-    let figures = lines(&titles, CPU, &servers, &costs).into_iter().map(Figure::charted);
+    let figures = lines(bench, &titles, CPU, &servers, &costs).into_iter().map(Figure::charted);
     let is_ecdsa_row = matches!((key_type, work), (KeyType::P256, Work::Handshakes(NamedGroup::X25519)));
     let ours = servers.first().filter(|server| is_ecdsa_row && server.contender == Contender::Terminator);
     figures.chain(ours.into_iter().flat_map(shares_in_lanes)).collect()
@@ -67,7 +73,7 @@ pub(super) async fn on_the_model(bench: &Bench<'_>) -> Vec<Figure> {
     let costs = costs(bench, &servers, Work::Handshakes(NamedGroup::X25519)).await;
     let titles =
         ["RSA-2048, `--backend qat` (modelled device, host CPU only)", "RSA-2048, `--backend software`"];
-    let mut figures = lines(&titles, CPU, &servers, &costs);
+    let mut figures = lines(bench, &titles, CPU, &servers, &costs);
 
     let server = &servers[0];
     let offloaded = server.metric("crypto_operations_total", &[("backend", "qat")]);
@@ -97,6 +103,6 @@ pub(super) async fn apache_bench(bench: &Bench<'_>) -> Vec<Figure> {
         field("Requests per second:").and_then(|rate| rate.parse().ok()).expect("ab's rate")
     };
     let rates: Vec<_> = bench.take_turns(&servers, turn).await.into_iter().map(median).collect();
-    let figures = lines(&["`ab`: RSA-4096, TLS 1.2, 20 clients"], "requests/s", &servers, &rates);
+    let figures = lines(bench, &["`ab`: RSA-4096, TLS 1.2, 20 clients"], "requests/s", &servers, &rates);
     figures.into_iter().map(Figure::higher_is_better).collect()
 }

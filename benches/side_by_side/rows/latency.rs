@@ -59,7 +59,7 @@ async fn measure(
             quantile(rounds.iter().flatten().map(|latency| latency.as_secs_f64() * 1e6).collect(), fraction)
         };
         let values: Vec<_> = samples.iter().map(microseconds).collect();
-        lines(&[&format!("RSA-2048 latency, {load}, {name}")], "µs", &servers, &values)
+        lines(bench, &[&format!("RSA-2048 latency, {load}, {name}")], "µs", &servers, &values)
     };
     [("median", 0.5), ("p99", 0.99)].into_iter().flat_map(line).collect()
 }

@@ -5,12 +5,14 @@ mod latency;
 mod records;
 mod scale;
 
+use std::path::Path;
+
 use clap::ValueEnum;
 use test_support::{KeyType, NamedGroup};
 
 use crate::bench::Bench;
 use crate::client::Client;
-use crate::load::Work;
+use crate::load::{Caller, Work};
 use crate::report::Figure;
 use crate::server::{Contender, Server, Site, Variant};
 use crate::upstream;
@@ -18,13 +20,21 @@ use crate::upstream;
 const DEFAULTS: Variant = Variant { flags: &[], model: None };
 const PIPELINED: Variant = Variant { flags: &["--records", "pipelined"], model: None };
 
+/// The rustls relay gets the size that suits it best: it clears its buffers for each connection.
+const SMALL_RELAY_BUFFER: usize = 2 << 10;
+const BULK_RELAY_BUFFER: usize = 256 << 10;
+
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Row {
     Rsa2048,
     Rsa4096,
     Ecdsa,
     Hybrid,
+    P384,
     Resumed,
+    ClientCertificate,
+    ClientResumed,
+    ClientUnseen,
     Bulk,
     Http1,
     Http2,
@@ -45,7 +55,7 @@ impl Row {
     }
 
     pub(crate) async fn measure(self, bench: &Bench<'_>) -> Vec<Figure> {
-        use KeyType::{P256, Rsa2048, Rsa4096};
+        use KeyType::{P256, P384, Rsa2048, Rsa4096};
         const CLASSICAL: Work = Work::Handshakes(NamedGroup::X25519);
         const HYBRID: Work = Work::Handshakes(NamedGroup::X25519MLKEM768);
         let compare = async |key, work, title| cpu::compare(bench, key, work, &[(title, DEFAULTS)]).await;
@@ -55,6 +65,14 @@ impl Row {
             Self::Rsa4096 => compare(Rsa4096, CLASSICAL, "RSA-4096").await,
             Self::Ecdsa => compare(P256, CLASSICAL, "ECDSA P-256").await,
             Self::Hybrid => compare(P256, HYBRID, "ECDSA P-256, X25519MLKEM768").await,
+            Self::P384 => compare(P384, CLASSICAL, "ECDSA P-384").await,
+            Self::ClientCertificate => compare(P256, Work::Mutual(Caller::Known), "Client certificate").await,
+            Self::ClientResumed => {
+                compare(P256, Work::Mutual(Caller::Resuming), "Client certificate, resumed").await
+            }
+            Self::ClientUnseen => {
+                compare(P256, Work::Mutual(Caller::Unseen), "Client certificate, never seen").await
+            }
             Self::Resumed => compare(P256, Work::Resumptions, "Resumed").await,
             Self::Bulk => {
                 let lines = [("1 MiB response", DEFAULTS), ("1 MiB response, pipelined records", PIPELINED)];
@@ -77,20 +95,33 @@ impl Row {
 }
 
 fn site(bench: &Bench, key_type: KeyType) -> Site {
-    Site { identity: bench.authority.localhost(key_type), upstream: upstream::start(), http: false }
+    let (identity, upstream) = (bench.authority.localhost(key_type), upstream::start());
+    Site { identity, upstream, http: false, client_ca: None, relay_buffer: SMALL_RELAY_BUFFER }
 }
 
 fn client(bench: &Bench, server: &Server) -> Client {
     Client::new(&bench.authority, server.address, NamedGroup::X25519, &[])
 }
 
-/// A line for each of the terminator's variants, which lead `servers`, with the same peers in each.
-fn lines(titles: &[&str], unit: &'static str, servers: &[Server], values: &[f64]) -> Vec<Figure> {
-    let line = |(variant, title): (usize, &&str)| {
+/// A line for each variant and build of the terminator, which lead `servers`, with the same peers in each.
+fn lines(
+    bench: &Bench,
+    titles: &[&str],
+    unit: &'static str,
+    servers: &[Server],
+    values: &[f64],
+) -> Vec<Figure> {
+    // A build is named after its directory, such as `optimized`.
+    let name = |title: &str, binary: &Path| match binary.parent().and_then(Path::file_name) {
+        Some(build) if bench.binaries.len() > 1 => format!("{title} ({})", build.display()),
+        _ => title.to_owned(),
+    };
+    let titles = titles.iter().flat_map(|title| bench.binaries.iter().map(move |binary| name(title, binary)));
+    let line = |(variant, title): (usize, String)| {
         let cells = servers.iter().zip(values).enumerate();
         let cells = cells
             .filter(|(index, (server, _))| server.contender != Contender::Terminator || *index == variant);
-        Figure::new(*title, unit, cells.map(|(_, (server, value))| (server.contender, *value)))
+        Figure::new(title, unit, cells.map(|(_, (server, value))| (server.contender, *value)))
     };
-    titles.iter().enumerate().map(line).collect()
+    titles.enumerate().map(line).collect()
 }

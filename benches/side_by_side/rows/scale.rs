@@ -37,7 +37,7 @@ pub(super) async fn idle_memory(bench: &Bench<'_>) -> Vec<Figure> {
         let before = resident_with(FEW_CONNECTIONS).await;
         sizes.push((resident_with(count).await - before) / count as f64);
     }
-    lines(&["Idle connection", "Idle connection, pipelined records"], "KiB resident", &servers, &sizes)
+    lines(bench, &["Idle connection", "Idle connection, pipelined records"], "KiB resident", &servers, &sizes)
 }
 
 /// Two copies of a contender take turns, one holding few idle connections and the other many. Descriptors

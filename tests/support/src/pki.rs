@@ -189,7 +189,8 @@ impl Leaf<'_> {
         self.alternative_names.get_or_insert_with(SubjectAlternativeName::new)
     }
 
-    fn sign(&self, key: &PKey<Private>) -> Result<X509, ErrorStack> {
+    /// The certificate for `key` alone, with no files.
+    pub fn sign(&self, key: &PKey<Private>) -> Result<X509, ErrorStack> {
         let mut builder = unsigned(&self.common_name, key, Some(self.issuer), self.validity)?;
         builder.append_extension(BasicConstraints::new().critical().build()?)?;
         builder.append_extension(ExtendedKeyUsage::new().server_auth().client_auth().build()?)?;
