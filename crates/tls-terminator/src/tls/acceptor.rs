@@ -148,7 +148,10 @@ impl Acceptor {
             let _ = poll_fn(|cx| Poll::Ready(stream.poll_send(cx))).await;
         }
         if !early_data.is_empty() {
-            let (stream, confirmation) = EarlyStream::start(stream, &early_data, timeout);
+            let (stream, confirmation) = EarlyStream::start(stream, &early_data, timeout, |mut stream| {
+                Choice::detach(stream.ssl_mut());
+                handover::establish(stream)
+            });
             negotiated.confirmation = Some(confirmation);
             return Ok((Stream::Early(stream), negotiated));
         }

@@ -14,10 +14,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::callbacks::Choice;
 use super::ffi::clear_errors;
 use super::libssl::LibsslStream;
-use super::{Stream, handover};
 use crate::socket::{Socket, deliver};
 
 /// One record's worth. libssl refuses more, which bounds what we buffer.
@@ -39,31 +37,36 @@ impl Confirmation {
     }
 }
 
-/// A task of its own ends the handshake, so a request can wait for that while nobody reads.
-pub(crate) struct EarlyStream {
-    shared: Rc<RefCell<Shared>>,
+/// A task of its own ends the handshake, so a request can wait for that while nobody reads. It then becomes an `S`.
+pub(crate) struct EarlyStream<S> {
+    shared: Rc<RefCell<Shared<S>>>,
     finisher: JoinHandle<()>,
 }
 
-struct Shared {
-    phase: Phase,
+struct Shared<S> {
+    phase: Phase<S>,
     early_data: BytesMut,
     reader: Option<Waker>,
     writer: Option<Waker>,
 }
 
-enum Phase {
+enum Phase<S> {
     Handshake {
         stream: LibsslStream,
         in_early_data: bool,
     },
-    Confirmed(Stream),
+    Confirmed(S),
     /// The stream's owner decides how the socket is closed. `None` only between two phases.
     Failed(Option<Socket>),
 }
 
-impl EarlyStream {
-    pub(super) fn start(stream: LibsslStream, first: &[u8], timeout: Duration) -> (Self, Confirmation) {
+impl<S: 'static> EarlyStream<S> {
+    pub(super) fn start(
+        stream: LibsslStream,
+        first: &[u8],
+        timeout: Duration,
+        establish: fn(LibsslStream) -> S,
+    ) -> (Self, Confirmation) {
         let phase = Phase::Handshake { stream, in_early_data: true };
         let shared =
             Rc::new(RefCell::new(Shared { phase, early_data: first.into(), reader: None, writer: None }));
@@ -75,12 +78,10 @@ impl EarlyStream {
             let confirmed = matches!(finished, Ok(Ok(())));
             confirm.send_replace(confirmed);
             let mut state = state.borrow_mut();
-            if let Phase::Handshake { mut stream, .. } =
-                std::mem::replace(&mut state.phase, Phase::Failed(None))
+            if let Phase::Handshake { stream, .. } = std::mem::replace(&mut state.phase, Phase::Failed(None))
             {
-                Choice::detach(stream.ssl_mut());
                 state.phase = match confirmed {
-                    true => Phase::Confirmed(handover::establish(stream)),
+                    true => Phase::Confirmed(establish(stream)),
                     false => Phase::Failed(Some(stream.socket)),
                 };
             }
@@ -89,16 +90,20 @@ impl EarlyStream {
         (Self { shared, finisher }, Confirmation(confirmation))
     }
 
-    pub(super) fn with_socket<T: Default>(&self, call: fn(&Socket) -> T) -> T {
+    pub(super) fn with_socket<T: Default>(
+        &self,
+        call: fn(&Socket) -> T,
+        once_confirmed: impl FnOnce(&S, fn(&Socket) -> T) -> T,
+    ) -> T {
         match &self.shared.borrow().phase {
             Phase::Handshake { stream, .. } => call(&stream.socket),
-            Phase::Confirmed(stream) => stream.with_socket(call),
+            Phase::Confirmed(stream) => once_confirmed(stream, call),
             Phase::Failed(socket) => socket.as_ref().map(call).unwrap_or_default(),
         }
     }
 }
 
-impl Shared {
+impl<S> Shared<S> {
     fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while let Phase::Handshake { stream, in_early_data } = &mut self.phase {
             clear_errors();
@@ -133,13 +138,13 @@ impl Shared {
     }
 }
 
-impl Phase {
+impl<S: Unpin> Phase<S> {
     /// Ready once the handshake is over; until then `waiter` is woken as it moves on.
     fn poll_confirmed(
         &mut self,
         waiter: &mut Option<Waker>,
         cx: &Context<'_>,
-    ) -> Poll<io::Result<Pin<&mut Stream>>> {
+    ) -> Poll<io::Result<Pin<&mut S>>> {
         match self {
             Self::Confirmed(stream) => Poll::Ready(Ok(Pin::new(stream))),
             Self::Failed(_) => Poll::Ready(Err(io::Error::other("the handshake failed after early data"))),
@@ -151,7 +156,7 @@ impl Phase {
     }
 }
 
-impl AsyncRead for EarlyStream {
+impl<S: AsyncRead + Unpin> AsyncRead for EarlyStream<S> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let shared = &mut *self.shared.borrow_mut();
         if !shared.early_data.is_empty() {
@@ -162,7 +167,7 @@ impl AsyncRead for EarlyStream {
     }
 }
 
-impl AsyncWrite for EarlyStream {
+impl<S: AsyncWrite + Unpin> AsyncWrite for EarlyStream<S> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, plaintext: &[u8]) -> Poll<io::Result<usize>> {
         let shared = &mut *self.shared.borrow_mut();
         if let Phase::Handshake { stream, in_early_data: true } = &mut shared.phase {
@@ -192,7 +197,7 @@ impl AsyncWrite for EarlyStream {
     }
 }
 
-impl Drop for EarlyStream {
+impl<S> Drop for EarlyStream<S> {
     fn drop(&mut self) {
         self.finisher.abort();
     }

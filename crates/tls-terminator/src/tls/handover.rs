@@ -20,13 +20,11 @@ use zeroize::Zeroizing;
 use super::Stream;
 use super::libssl::{LibsslStream, Wire};
 use super::record::{Keys, MAX_FRAGMENT, RecordStream, Session, Suite};
+use super::tail::Tail;
 
 /// What the message callback calls a record's header.
 const RECORD_HEADER: c_int = 0x100;
 const CHANGE_CIPHER_SPEC: u8 = 20;
-
-/// A TLS 1.2 Finished message under AES-GCM: the explicit nonce, the message and the tag.
-const SEALED_FINISHED: usize = 8 + 16 + Aead::TAG_LEN;
 
 type MessageCallback =
     unsafe extern "C" fn(c_int, c_int, c_int, *const u8, usize, *mut sys::SSL, *mut c_void);
@@ -56,9 +54,6 @@ struct Direction {
     /// Since the keys last changed.
     records: u64,
 }
-
-/// The last bytes that libssl wrote.
-pub(super) struct Tail([u8; SEALED_FINISHED]);
 
 /// Readies a context whose connections may be given to [`watch`].
 pub(super) fn prepare(builder: &mut SslContextBuilder) {
@@ -126,7 +121,7 @@ fn keys(ssl: &SslRef, client: Direction, server: Direction, tail: &Tail) -> Opti
             ssl.client_random(&mut randoms[0]);
             ssl.server_random(&mut randoms[1]);
             let [client, mut server] = Keys::tls12(suite, &master[..length], randoms, [client.records, 1])?;
-            server.continue_after(*tail.0.first_chunk()?);
+            server.continue_after(tail.explicit_nonce()?);
             Some([client, server])
         }
         _ => None,
@@ -182,19 +177,5 @@ unsafe extern "C" fn count_record(
         let side = if is_ours == 1 { &mut watch.server } else { &mut watch.client };
         // In TLS 1.3 this record changes nothing, but it can only come before the secret that starts the count.
         side.records = if content_type == CHANGE_CIPHER_SPEC { 0 } else { side.records.wrapping_add(1) };
-    }
-}
-
-impl Tail {
-    pub(super) fn push(&mut self, written: &[u8]) {
-        let newest = &written[written.len().saturating_sub(SEALED_FINISHED)..];
-        self.0.copy_within(newest.len().., 0);
-        self.0[SEALED_FINISHED - newest.len()..].copy_from_slice(newest);
-    }
-}
-
-impl Default for Tail {
-    fn default() -> Self {
-        Self([0; SEALED_FINISHED])
     }
 }

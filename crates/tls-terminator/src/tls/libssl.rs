@@ -16,8 +16,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::error::first_reason;
 use super::ffi::{clear_errors, is_inside_record};
-use super::handover::Tail;
 use super::record::MAX_EARNED_UPDATES;
+use super::tail::Tail;
 use crate::socket::{Socket, WRITE_BATCH, consume, poll_append};
 
 const RECORD: usize = 16 * 1024;

@@ -31,6 +31,7 @@ mod selection;
 mod self_signed;
 mod sessions;
 mod stream;
+mod tail;
 mod tickets;
 mod vouched;
 mod x509;

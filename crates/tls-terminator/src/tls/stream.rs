@@ -16,7 +16,7 @@ use crate::socket::Socket;
 pub(crate) enum Stream {
     Libssl(LibsslStream),
     Pipelined(Box<RecordStream<Socket>>),
-    Early(EarlyStream),
+    Early(EarlyStream<Stream>),
 }
 
 macro_rules! each {
@@ -35,7 +35,7 @@ impl Stream {
         match self {
             Self::Libssl(stream) => call(&stream.socket),
             Self::Pipelined(stream) => call(stream.socket()),
-            Self::Early(stream) => stream.with_socket(call),
+            Self::Early(stream) => stream.with_socket(call, Self::with_socket),
         }
     }
 }
