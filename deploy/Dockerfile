@@ -1,19 +1,18 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t tls-terminator .
 # With a binary that is already built and lies in the build context:
-#   docker build -f deploy/Dockerfile -t tls-terminator --build-arg PREBUILT=tls-terminator target/release
+#   docker build -f deploy/Dockerfile -t tls-terminator --build-arg PREBUILT=tls-terminator target/optimized
 
 # Debian 13.
 ARG BASE_IMAGE=debian:13-slim
-# Rust 1.95 or later, a C compiler, make and perl, on a glibc no newer than the base image's.
+# Rust 1.95 or later on Debian, with a glibc no newer than the base image's. The script installs what else it needs.
 ARG BUILDER_IMAGE=rust:1-trixie
 ARG PREBUILT=""
 
 FROM ${BUILDER_IMAGE} AS binary
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --package tls-terminator \
-    && cp target/release/tls-terminator /tls-terminator
+RUN scripts/optimize.sh && cp target/optimized/tls-terminator /tls-terminator
 
 FROM scratch AS binary-prebuilt
 ARG PREBUILT

@@ -1,14 +1,15 @@
 #!/bin/bash
-# Makes a .deb of a built binary, and prints its path. DEBFULLNAME and DEBEMAIL name the maintainer.
+# Makes a .deb of the optimized build, or of another binary, and prints its path.
+# DEBFULLNAME and DEBEMAIL name the maintainer.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
 [[ $# -le 2 && ${1:-} != -* ]] || die "usage: $0 [BINARY [OUTPUT_DIRECTORY]]"
 target=${CARGO_TARGET_DIR:-$REPO/target}
-binary=${1:-$target/release/tls-terminator}
+binary=${1:-$target/optimized/tls-terminator}
 output=${2:-$target/debian}
-[[ -f $binary && -x $binary ]] || die "$binary is not a program: run cargo build --release"
+[[ -f $binary && -x $binary ]] || die "$binary is not a program: run scripts/optimize.sh, or name another binary"
 have dpkg-shlibdeps || die "dpkg-shlibdeps is missing: install dpkg-dev"
 
 umask 022
