@@ -10,7 +10,7 @@ use zeroize::Zeroizing;
 
 use super::directory::{self, Paths};
 use super::files::{File, SMALL_FILE, Unreadable, digest_of};
-use super::loader::Loader;
+use super::loader::{Loaded, Loader};
 use super::section::{Field, Section};
 use super::{Error, values};
 use crate::tls::files::{self, Fault};
@@ -19,14 +19,6 @@ use crate::tls::{Identity, KeyUri};
 const PASSPHRASE_VARIABLE: &str = "TLS_TERMINATOR_PASSPHRASE";
 
 type Passphrase = Zeroizing<Vec<u8>>;
-
-#[derive(Clone)]
-pub(super) enum Loaded {
-    /// With why its OCSP response is not stapled, if it is not.
-    Served(Arc<Identity>, Option<Error>),
-    /// An error where the file was named, and passed over in a directory.
-    NotForServing(Error),
-}
 
 /// A file or subdirectory of a directory that gave no certificate.
 struct Bad {

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::certificates::Loaded;
 use super::files::Disk;
 use super::memo::Memo;
 use super::section::Section;
@@ -25,6 +24,15 @@ pub(super) struct Cache {
     pub(super) met_a_writer: bool,
     /// The certificates of the last good load; `None` before the first.
     pub(super) served: Option<Vec<Arc<Identity>>>,
+}
+
+/// What came of one certificate's files.
+#[derive(Clone)]
+pub(super) enum Loaded {
+    /// With why its OCSP response is not stapled, if it is not.
+    Served(Arc<Identity>, Option<Error>),
+    /// An error where the file was named, and passed over in a directory.
+    NotForServing(Error),
 }
 
 pub(super) struct Loader<'a> {

@@ -15,9 +15,9 @@ use openssl::ssl::{Ssl, SslContextBuilder, SslRef, SslSessionCacheMode, SslSessi
 use openssl_sys as sys;
 
 use super::client_auth::ClientAuth;
+use super::client_identity::ClientIdentity;
 use super::ffi::{check, unix_now};
 use super::identity::Certificates;
-use super::negotiated::ClientIdentity;
 use super::tickets::{NAME_LENGTH, TICKET_LIFETIME, TicketKeys};
 use super::{sessions, vouched};
 use crate::near::Near;

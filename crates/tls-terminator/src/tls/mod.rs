@@ -5,6 +5,7 @@
 mod acceptor;
 mod callbacks;
 mod client_auth;
+mod client_identity;
 mod connector;
 mod dates;
 mod early;
@@ -38,13 +39,14 @@ mod x509;
 
 pub(crate) use self::acceptor::{Acceptor, AcceptorSpec, Records, Worker};
 pub(crate) use self::client_auth::{Allow, ClientAuth, ClientAuthSpec, Fingerprint};
+pub(crate) use self::client_identity::ClientIdentity;
 pub(crate) use self::connector::Connector;
 pub(crate) use self::dates::{Dated, Kind as DatedKind};
 pub(crate) use self::error::{Failure, SetupError};
 pub(crate) use self::hello::{ClientHello, UNRECOGNIZED_NAME_ALERT};
 pub(crate) use self::identity::{Certificates, Identity};
 pub(crate) use self::key_uri::KeyUri;
-pub(crate) use self::negotiated::{ClientIdentity, Negotiated};
+pub(crate) use self::negotiated::Negotiated;
 pub(crate) use self::policy::{Policy, Profile, Version};
 pub(crate) use self::providers::Providers;
 pub(crate) use self::self_signed::self_signed;

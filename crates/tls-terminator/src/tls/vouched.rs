@@ -12,8 +12,8 @@ use openssl::ssl::SslSessionRef;
 use openssl_sys as sys;
 use zeroize::Zeroizing;
 
+use super::client_identity::ClientIdentity;
 use super::files::without_element;
-use super::negotiated::ClientIdentity;
 
 /// The tag of the peer's certificate in OpenSSL's encoding of a session.
 const PEER: u8 = 0xa3;
