@@ -75,5 +75,6 @@ fn the_samples_with_a_certificate_and_its_key_load() {
     let load =
         |file: &&Vec<u8>| super::identity(String::new(), file, None, Some(PASSPHRASE.as_bytes())).is_ok();
     assert_eq!(seeds().iter().filter(load).count(), 7);
-    assert!(super::crls(CRL).is_ok() && super::ocsp_response(OCSP_RESPONSE).is_ok());
+    assert!(super::Trust::default().add(super::Role::Crls, "", CRL).is_ok());
+    assert!(super::ocsp_response(OCSP_RESPONSE).is_ok());
 }
