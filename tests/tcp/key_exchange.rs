@@ -150,12 +150,7 @@ fn a_burst_goes_through_the_lanes_by_default_and_a_lone_client_does_not() {
 #[test]
 fn on_a_device_only_the_signature_pauses_and_it_needs_no_wait_fd() {
     const CLIENTS: usize = 8;
-    let (ca, upstream) = (Authority::root(), Upstream::echo());
-    let mut command = qat_model_run::command(Terminator::binary(), "vfs=1,latency_us=1500000");
-    let flags = ["--backend", "qat", "--offload-deadline", "1m", "--workers", "1"];
-    let server =
-        Terminator::spawn(command.args(Terminator::flags(&ca.localhost(KeyType::P256), &upstream, &flags)));
-    let site = Site { server, ca, upstream };
+    let site = on_model("vfs=1,latency_us=1500000", &["--backend", "qat"]);
     let at_rest = site.server.descriptors();
     let mut clients = [(); CLIENTS].map(|()| site.socket());
     clients.iter_mut().for_each(|socket| socket.write_all(&site.client().hello()).unwrap());
@@ -167,6 +162,29 @@ fn on_a_device_only_the_signature_pauses_and_it_needs_no_wait_fd() {
     }
     assert!(site.server.descriptors() < at_rest + 2 * CLIENTS, "a descriptor for each job");
     clients.iter().for_each(|socket| assert_eq!(socket.peek(&mut [0]).unwrap(), 1));
+}
+
+#[test]
+fn with_auto_ciphers_stay_on_a_cpu_with_vaes_unless_they_are_named() {
+    let has_vaes = std::fs::read_to_string("/proc/cpuinfo").unwrap().contains(" vaes ");
+    for (named, is_offloaded) in [(&[][..], !has_vaes), (&["--offload", "aead_seal"], true)] {
+        let site = on_model("vfs=1", &[&["--backend", "auto", "--records", "pipelined"], named].concat());
+        site.connect().echo(test_support::payload(1, 100_000)).unwrap();
+        let sealed =
+            site.server.metric("crypto_operations_total", &[("backend", "qat"), ("operation", "aead_seal")]);
+        assert_eq!(sealed > 0.0, is_offloaded, "{named:?}");
+    }
+}
+
+fn on_model(settings: &str, flags: &[&str]) -> Site {
+    let (ca, upstream) = (Authority::root(), Upstream::echo());
+    let mut command = qat_model_run::command(Terminator::binary(), settings);
+    let flags = [flags, &["--offload-deadline", "1m", "--workers", "1"]].concat();
+    let server =
+        Terminator::spawn(command.args(Terminator::flags(&ca.localhost(KeyType::P256), &upstream, &flags)));
+    let site = Site { server, ca, upstream };
+    site.server.wait_for_metric("qat_device_state", &[("state", "up")], 1.0);
+    site
 }
 
 fn site(backend: Backend, key: KeyType) -> Site {

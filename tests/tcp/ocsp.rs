@@ -22,6 +22,22 @@ fn a_fresh_response_is_stapled_and_curl_verifies_it() {
 }
 
 #[test]
+fn a_workers_own_copy_of_a_busy_certificate_keeps_its_chain_and_staple() {
+    let stapling = Stapling::new();
+    let server = stapling.serve(&stapling.response(&stapling.identity));
+    let mut command = curl(&stapling.root, server.address(), "https://localhost/[1-120]");
+    command.args([
+        "--cert-status",
+        "--parallel",
+        "--parallel-immediate",
+        "--parallel-max",
+        "120",
+        "--no-sessionid",
+    ]);
+    assert_eq!(run(&mut command).success(), "ok".repeat(120));
+}
+
+#[test]
 fn a_stale_response_is_not_stapled_until_the_file_is_renewed() {
     let stapling = Stapling::new();
     let fresh = stapling.response(&stapling.identity);

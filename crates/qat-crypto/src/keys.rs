@@ -79,6 +79,13 @@ impl RsaKey {
         self.0.modulus.len()
     }
 
+    /// A copy with a reference count and backend forms of its own.
+    pub(crate) fn duplicate(&self) -> Self {
+        let (rsa, modulus) = (self.0.rsa.clone(), self.0.modulus.clone());
+        let (in_lanes, on_device) = Default::default();
+        Self(Arc::new(RsaParts { rsa, modulus, in_lanes, on_device, ..*self.0 }))
+    }
+
     pub(crate) fn rsa(&self) -> &RsaRef<Private> {
         &self.0.rsa
     }
@@ -123,6 +130,11 @@ impl EcKey {
             in_software: Form::default(),
             on_device: Form::default(),
         }))
+    }
+
+    /// A copy with a reference count and backend forms of its own.
+    pub(crate) fn duplicate(&self) -> Self {
+        Self::from_parts(self.0.group, self.0.scalar.clone(), self.0.point.clone())
     }
 
     /// The key's curve.

@@ -111,3 +111,22 @@ pub(super) unsafe fn output(result: &[u8], out: *mut u8, capacity: usize, len: &
         *len = result.len();
     })
 }
+
+/// The same for a result in two parts.
+///
+/// # Safety
+/// As [`output`], for both.
+pub(super) unsafe fn output_joined(
+    [first, second]: [&[u8]; 2],
+    out: *mut u8,
+    capacity: usize,
+    len: &mut usize,
+) -> Option<()> {
+    // SAFETY: the caller's promise; the second part is written only if the first has fitted.
+    unsafe {
+        output(first, out, capacity, len)?;
+        output(second, out.add(first.len()), capacity - first.len(), len)?;
+    }
+    *len += first.len();
+    Some(())
+}

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::key_share;
+use super::groups;
 use crate::{Dispatcher, Error, ExchangeTiming, Group, Secret};
 
 /// A finished key exchange for one handshake, from [`Jobs::exchange_ahead`](super::Jobs::exchange_ahead).
@@ -19,7 +19,7 @@ pub struct ExchangeAhead<'a> {
 
 impl<'a> ExchangeAhead<'a> {
     pub(super) async fn new(dispatcher: &'a Dispatcher, group_id: u16, share: &'a [u8]) -> Option<Self> {
-        let (curve, client_point) = key_share::curve_part(group_id, share)?;
+        let (curve, client_point) = groups::curve_part(group_id, share)?;
         let outcome = Cell::new(Some(dispatcher.exchange(curve, client_point).await));
         Some(Self { dispatcher, curve, client_point, outcome })
     }

@@ -3,47 +3,42 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr;
+use std::ptr::{self, NonNull};
 
 use foreign_types::{ForeignType, ForeignTypeRef};
 use openssl::error::ErrorStack;
-use openssl::pkey::{Id, PKey, PKeyRef, Private, Public};
+use openssl::pkey::{PKey, PKeyRef, Private, Public};
 use openssl::pkey_ctx::PkeyCtx;
 use openssl_sys::{EVP_PKEY, OSSL_LIB_CTX, OSSL_PARAM};
 
 use super::abi::{self, Algorithm, Function, functions, select};
 use super::params::{Param, Params, Requests, param_list};
-use super::registry;
-use crate::{EcKey, Error, RsaKey};
+use crate::{EcKey, RsaKey};
 
 const PUBLIC_HALF: c_int = select::PUBLIC_KEY | select::PARAMETERS;
 
-/// Gives a key for an `SslContext` or `Ssl` whose private operations go through the dispatcher.
-///
-/// The result does what a TLS server needs and no more: it cannot be exported or serialised. A key of a kind
-/// that the dispatcher does not serve comes back as it is, and OpenSSL serves it.
-///
-/// # Errors
-/// As [`install`](super::install), or if OpenSSL cannot read the key's public half.
-pub fn wrap_key(key: &PKeyRef<Private>) -> Result<PKey<Private>, Error> {
-    let context = registry::key_context()?;
-    let served = match key.id() {
-        Id::RSA => RsaKey::new(key).ok().map(|key| (c"RSA", PrivateHalf::Rsa(key))),
-        Id::EC => EcKey::new(key).ok().map(|key| {
-            // With thousands of certificates, many a handshake would be its key's first.
-            crate::software::ecdsa::import(&key);
-            (c"EC", PrivateHalf::Ec(key))
-        }),
-        _ => None,
-    };
-    let Some((name, private)) = served else { return Ok(key.to_owned()) };
+#[derive(Clone, Copy)]
+pub(super) struct KeyContext(pub(super) NonNull<OSSL_LIB_CTX>);
+
+// SAFETY: a library context may be used from any thread, and this one is never freed.
+unsafe impl Send for KeyContext {}
+// SAFETY: as above.
+unsafe impl Sync for KeyContext {}
+
+/// A key of the algorithm `name`, with the public half of `key`.
+pub(super) fn build(
+    context: KeyContext,
+    name: &CStr,
+    private: PrivateHalf,
+    key: &PKeyRef<Private>,
+) -> Result<PKey<Private>, ErrorStack> {
     ARRIVING.set(Some(Key { private: Some(private), public: Some(public_half(key, name)?) }));
     // SAFETY: the context lives for ever, and the list is terminated.
     let wrapped = unsafe {
         from_data(context.0.as_ptr(), name, select::PRIVATE_KEY, Params::new(&[Param::END]).as_ptr())
     };
     ARRIVING.take();
-    Ok(wrapped?)
+    wrapped
 }
 
 /// A wrapped key, or a certificate's public key that OpenSSL imports to compare with one.
@@ -67,7 +62,7 @@ impl Key {
 }
 
 thread_local! {
-    /// Carries a key from [`wrap_key`] through OpenSSL to [`new`].
+    /// Carries a key from [`build`] through OpenSSL to [`new`].
     static ARRIVING: Cell<Option<Key>> = const { Cell::new(None) };
 }
 
@@ -127,12 +122,24 @@ static FUNCTIONS: &[Function] = functions![
     41 => no_params,
     42 => export,
     43 => no_params,
+    44 => duplicate,
 ];
 
 param_list!(no_params:);
 
 extern "C" fn new() -> Option<Box<Key>> {
     abi::guarded(|| Some(Box::new(ARRIVING.take().unwrap_or_default())))
+}
+
+extern "C" fn duplicate(key: &Key, selection: c_int) -> Option<Box<Key>> {
+    abi::guarded(|| {
+        let private = key.private.as_ref().filter(|_| selection & select::PRIVATE_KEY != 0);
+        let private = private.map(|private| match private {
+            PrivateHalf::Rsa(key) => PrivateHalf::Rsa(key.duplicate()),
+            PrivateHalf::Ec(key) => PrivateHalf::Ec(key.duplicate()),
+        });
+        Some(Box::new(Key { private, public: key.public.clone() }))
+    })
 }
 
 extern "C" fn import(key: &mut Key, _selection: c_int, params: Params<'_>) -> c_int {

@@ -14,6 +14,7 @@
 mod abi;
 mod ahead;
 mod decrypt;
+mod groups;
 mod jobs;
 mod kdf;
 mod key;
@@ -28,10 +29,10 @@ mod share;
 mod sign;
 mod stack;
 mod wait_fd;
+mod wrap;
 
 pub use ahead::ExchangeAhead;
 pub use jobs::{Jobs, paused_jobs};
-pub use key::wrap_key;
 pub use pool::trim_jobs;
-pub use random::use_kernel_random;
-pub use registry::{context_builder, host_is_fips, install};
+pub use registry::{context_builder, host_is_fips, install, use_kernel_random};
+pub use wrap::wrap_key;

@@ -1,42 +1,38 @@
 //! OpenSSL's random bytes, from the kernel.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::slice;
 
-use super::{abi, registry};
+use super::abi;
 use crate::Error;
 use crate::software::fill_random;
 
 /// The kernel's generator has a key of this many bits.
 const STRENGTH: c_uint = 256;
 
-/// Does what [`install`](super::install) does, and has the whole process's `RAND_bytes` draw from the kernel.
-///
-/// OpenSSL's own generator makes a system call and takes a lock that all threads share, four times in a handshake.
-/// Before OpenSSL 3.5 it cannot be replaced, and stays. Call this before other threads use OpenSSL.
-///
-/// # Errors
-/// As [`install`](super::install), or if the kernel gives no random bytes.
-pub fn use_kernel_random() -> Result<(), Error> {
-    registry::install()?;
-    fill_random(&mut [0])?;
-    #[cfg(random_provider)]
-    {
-        use openssl_sys::{OSSL_LIB_CTX, OSSL_PROVIDER, OSSL_PROVIDER_load};
-        unsafe extern "C" {
-            fn RAND_set1_random_provider(context: *mut OSSL_LIB_CTX, provider: *mut OSSL_PROVIDER) -> c_int;
-        }
-        static SET: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-            let default = std::ptr::null_mut();
-            // SAFETY: null names the default library context, and the provider is never unloaded.
-            unsafe {
-                RAND_set1_random_provider(default, OSSL_PROVIDER_load(default, registry::NAME.as_ptr())) == 1
-            }
-        });
-        SET.then_some(()).ok_or(Error::Internal("replacing OpenSSL's random number generator"))?;
+/// Has OpenSSL ask the loaded provider of this name for its random bytes.
+#[cfg(random_provider)]
+pub(super) fn take_over(name: &CStr) -> Result<(), Error> {
+    use openssl_sys::{OSSL_LIB_CTX, OSSL_PROVIDER, OSSL_PROVIDER_load};
+    unsafe extern "C" {
+        fn RAND_set1_random_provider(context: *mut OSSL_LIB_CTX, provider: *mut OSSL_PROVIDER) -> c_int;
     }
-    Ok(())
+    static IS_SET: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    fill_random(&mut [0])?;
+    let default = std::ptr::null_mut();
+    // SAFETY: null names the default library context, and the provider is never unloaded.
+    let set =
+        || unsafe { RAND_set1_random_provider(default, OSSL_PROVIDER_load(default, name.as_ptr())) == 1 };
+    IS_SET
+        .get_or_init(set)
+        .then_some(())
+        .ok_or(Error::Internal("replacing OpenSSL's random number generator"))
+}
+
+#[cfg(not(random_provider))]
+pub(super) fn take_over(_name: &CStr) -> Result<(), Error> {
+    fill_random(&mut [0])
 }
 
 /// # Safety

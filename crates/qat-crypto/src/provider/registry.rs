@@ -15,12 +15,13 @@ use openssl::ssl::{SslContextBuilder, SslMethod};
 use openssl_sys::{OSSL_LIB_CTX, OSSL_PROVIDER_load};
 
 use super::abi::{self, Algorithm, Function, Text, functions};
+use super::key::KeyContext;
 use super::params::Params;
-use super::{decrypt, kdf, key, key_share, random, sign, stack};
+use super::{decrypt, groups, kdf, key, key_share, random, sign, stack};
 use crate::Error;
 
 /// libssl takes a group from the first provider to offer it, in order of name: this must precede `default`.
-pub(super) const NAME: &CStr = c"async-offload";
+const NAME: &CStr = c"async-offload";
 
 thread_local! {
     /// Set while [`context_builder`] makes a context: only those get our groups, which cannot act as a client.
@@ -36,6 +37,18 @@ pub fn install() -> Result<(), Error> {
     key_context().map(drop)
 }
 
+/// Does what [`install`] does, and has the whole process's `RAND_bytes` draw from the kernel.
+///
+/// OpenSSL's own generator makes a system call and takes a lock that all threads share, four times in a handshake.
+/// Before OpenSSL 3.5 it cannot be replaced, and stays. Call this before other threads use OpenSSL.
+///
+/// # Errors
+/// As [`install`], or if the kernel gives no random bytes.
+pub fn use_kernel_random() -> Result<(), Error> {
+    install()?;
+    random::take_over(NAME)
+}
+
 /// Starts a TLS server context whose X25519, P-256, P-384 and X25519MLKEM768 key exchange uses the dispatcher.
 /// The context cannot make client connections. X25519MLKEM768 is tested on OpenSSL 3.5 and later.
 ///
@@ -48,14 +61,6 @@ pub fn context_builder() -> Result<SslContextBuilder, Error> {
     OFFER_GROUPS.set(false);
     Ok(builder?)
 }
-
-#[derive(Clone, Copy)]
-pub(super) struct KeyContext(pub(super) NonNull<OSSL_LIB_CTX>);
-
-// SAFETY: a library context may be used from any thread, and this one is never freed.
-unsafe impl Send for KeyContext {}
-// SAFETY: as above.
-unsafe impl Sync for KeyContext {}
 
 /// The library context of wrapped keys.
 pub(super) fn key_context() -> Result<KeyContext, Error> {
@@ -162,7 +167,7 @@ extern "C" fn capabilities(
 ) -> c_int {
     abi::status(|| {
         if OFFER_GROUPS.get() && capability.get()? == b"TLS-GROUP" {
-            key_share::describe_groups(|group| add(group, argument) == 1).then_some(())?;
+            groups::describe_groups(|group| add(group, argument) == 1).then_some(())?;
         }
         Some(())
     })

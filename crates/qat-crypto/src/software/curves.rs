@@ -76,7 +76,14 @@ pub(crate) fn derive(group: Group, scalar: &[u8], peer: &[u8]) -> Result<Secret,
 /// The scalar's public key followed by the shared secret.
 pub(crate) fn exchange(group: Group, scalar: &[u8], peer: &[u8]) -> Result<Secret, Error> {
     let shared = derive(group, scalar, peer)?;
-    Ok([&key_pair(group, scalar)?[scalar.len()..], &shared].concat().into())
+    Ok(exchanged(key_pair(group, scalar)?, &shared))
+}
+
+/// The same from a key pair, in its memory. The secret is as long as the scalar that makes way for it.
+pub(crate) fn exchanged(mut pair: Secret, shared: &[u8]) -> Secret {
+    pair[..shared.len()].copy_from_slice(shared);
+    pair.rotate_left(shared.len());
+    pair
 }
 
 /// Whether `point` is on the curve. Any 32 bytes are an X25519 key.

@@ -9,7 +9,7 @@ use openssl::ssl::{SslContext, SslContextBuilder, SslVerifyMode, SslVersion};
 use qat_crypto::provider::{self, Jobs};
 use qat_crypto::{Backend, BackendChoice, Engine, Operation, Settings};
 
-use crate::pair::{Identity, Pair, Step};
+use crate::pair::{Identity, Pair, Step, duplicate};
 
 const VERSIONS: [SslVersion; 2] = [SslVersion::TLS1_2, SslVersion::TLS1_3];
 const HYBRID: &str = "X25519MLKEM768";
@@ -44,6 +44,19 @@ impl Worker {
 
 fn has_hybrid() -> bool {
     openssl::version::number() >= 0x3050_0000
+}
+
+#[test]
+fn a_copy_of_a_wrapped_key_outlives_it_and_signs_through_the_dispatcher() {
+    let worker = Worker::new();
+    let keys =
+        [(Identity::rsa(2048), Operation::RsaSign), (Identity::ec(Nid::SECP384R1), Operation::EcdsaSign)];
+    for (identity, operation) in keys {
+        let mut server = identity.server();
+        server.set_private_key(&duplicate(provider::wrap_key(&identity.key).unwrap())).unwrap();
+        worker.connect(identity.client(SslVersion::TLS1_3), &server.build());
+        assert_eq!(worker.count(operation), 1);
+    }
 }
 
 #[test]

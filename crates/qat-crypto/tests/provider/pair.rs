@@ -28,6 +28,7 @@ const SSL_CTRL_CLEAR_MODE: c_int = 78;
 
 unsafe extern "C" {
     fn SSL_get_all_async_fds(ssl: *mut openssl_sys::SSL, fds: *mut c_int, count: *mut usize) -> c_int;
+    fn EVP_PKEY_dup(key: *mut openssl_sys::EVP_PKEY) -> *mut openssl_sys::EVP_PKEY;
     fn ASYNC_get_current_job() -> *mut c_void;
     fn ASYNC_get_wait_ctx(job: *mut c_void) -> *mut c_void;
     fn ASYNC_WAIT_CTX_set_wait_fd(
@@ -180,6 +181,15 @@ impl Pair {
         self.client.write_all(&heard).unwrap();
         self.server.read_exact(&mut heard).unwrap();
         assert_eq!(&heard, b"ping");
+    }
+}
+
+pub(crate) fn duplicate(key: PKey<Private>) -> PKey<Private> {
+    // SAFETY: the key is live, and its copy is checked and then given to one owner.
+    unsafe {
+        let copy = EVP_PKEY_dup(ForeignTypeRef::as_ptr(&*key));
+        assert!(!copy.is_null());
+        foreign_types::ForeignType::from_ptr(copy)
     }
 }
 

@@ -86,7 +86,7 @@ impl Worker {
 
 impl Acceptor {
     pub(crate) fn new(spec: AcceptorSpec) -> Result<Self, SetupError> {
-        Ok(Self { context: context(&spec)?.into(), preferences: spec.policy.preferences()?, spec })
+        Ok(Self { context: context(&spec)?.into(), preferences: Preferences::of(&spec.policy)?, spec })
     }
 
     pub(crate) fn has_certificate_for(&self, name: Option<&str>) -> bool {

@@ -8,7 +8,7 @@ use foreign_types::ForeignTypeRef;
 use openssl::asn1::{Asn1IntegerRef, Asn1Time, Asn1TimeRef};
 use openssl::error::ErrorStack;
 use openssl::ocsp::OcspBasicResponseRef;
-use openssl::pkey::{PKeyRef, Private};
+use openssl::pkey::{PKey, PKeyRef, Private};
 use openssl::ssl::SslRef;
 use openssl::stack::StackRef;
 use openssl::x509::{X509, X509Ref};
@@ -23,6 +23,7 @@ unsafe extern "C" {
         replace: c_int,
     ) -> c_int;
     fn SSL_set_session_id_context(ssl: *mut sys::SSL, context: *const u8, length: u32) -> c_int;
+    fn EVP_PKEY_dup(key: *mut sys::EVP_PKEY) -> *mut sys::EVP_PKEY;
     fn SSL_has_pending(ssl: *const sys::SSL) -> c_int;
     fn SSL_rstate_string(ssl: *const sys::SSL) -> *const c_char;
     fn OCSP_resp_count(response: *mut sys::OCSP_BASICRESP) -> c_int;
@@ -60,6 +61,14 @@ pub(super) fn set_signatures(ssl: &mut SslRef, list: &str) -> Result<(), ErrorSt
     check(unsafe {
         sys::SSL_ctrl(ssl.as_ptr(), sys::SSL_CTRL_SET_SIGALGS_LIST, 0, list.as_ptr().cast_mut().cast())
     })
+}
+
+pub(super) fn duplicate_key(key: &PKeyRef<Private>) -> Result<PKey<Private>, ErrorStack> {
+    // SAFETY: the key is live and only read, and the copy is checked and then given to one owner.
+    unsafe {
+        let copy = EVP_PKEY_dup(key.as_ptr());
+        if copy.is_null() { Err(ErrorStack::get()) } else { Ok(foreign_types::ForeignType::from_ptr(copy)) }
+    }
 }
 
 pub(super) fn set_session_context(ssl: &mut SslRef, context: &[u8; 32]) -> Result<(), ErrorStack> {

@@ -8,7 +8,7 @@ use qat_crypto::provider::{ExchangeAhead, Jobs};
 use qat_crypto::{Dispatcher, Group, Operation};
 
 use super::hello::Offer;
-use super::{Identity, providers};
+use super::{Identity, Policy, SetupError, providers};
 
 /// libssl reads no more of a client's groups and key shares than these.
 const MAX_GROUPS: usize = 128;
@@ -16,7 +16,7 @@ const MAX_SHARES: usize = 16;
 /// Before it, libssl takes the client's first share that the server allows.
 const FIRST_OPENSSL_WITH_TIERS: i64 = 0x3050_0000;
 
-/// IANA's numbers for what a [`Policy`](super::Policy) may name.
+/// IANA's numbers for what a [`Policy`] may name.
 const CODES: &[(&str, u16)] = &[
     ("TLS_AES_128_GCM_SHA256", 0x1301),
     ("TLS_AES_256_GCM_SHA384", 0x1302),
@@ -64,11 +64,11 @@ pub(super) struct Forecast<'a> {
 }
 
 impl Preferences {
-    /// From lists as libssl is given them.
-    pub(super) fn new(groups: &str, tls13_suites: &str) -> Self {
+    pub(super) fn of(policy: &Policy) -> Result<Self, SetupError> {
+        let (groups, tls13_suites) = policy.tls13_lists()?;
         let code = |name| CODES.iter().find(|(known, _)| *known == name).map(|(_, code)| *code);
         let codes = |list| str::split(list, ':').filter_map(code).collect();
-        Self { tiers: groups.split('/').map(codes).collect(), tls13_suites: codes(tls13_suites) }
+        Ok(Self { tiers: groups.split('/').map(codes).collect(), tls13_suites: codes(&tls13_suites) })
     }
 
     /// `protocols` is the listener's ALPN list, and `identities` are the certificates for the client's name.

@@ -148,6 +148,26 @@ impl Identity {
         }
     }
 
+    /// The same certificates and key, in objects whose reference counts and locks are their own.
+    pub(super) fn duplicate(&self) -> Result<Self, ErrorStack> {
+        let parse_again = |certificate: &X509Ref| X509::from_der(&certificate.to_der()?);
+        let mut chain = Stack::new()?;
+        self.chain.iter().try_for_each(|issuer| chain.push(parse_again(issuer)?))?;
+        // Another provider's key may stand for a session with a token, of which there are few.
+        let key = if providers::are_ours() { ffi::duplicate_key(&self.key)? } else { self.key.clone() };
+        Ok(Self {
+            origin: self.origin.clone(),
+            names: self.names.clone(),
+            addresses: self.addresses.clone(),
+            leaf: parse_again(&self.leaf)?,
+            chain,
+            key,
+            staple: self.staple.clone(),
+            last_warned: 0.into(),
+            ..*self
+        })
+    }
+
     pub(super) fn install(&self, ssl: &mut SslRef) -> Result<(), ErrorStack> {
         ffi::use_certificate(ssl, &self.leaf, &self.key, &self.chain)
     }

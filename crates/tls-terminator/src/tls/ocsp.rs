@@ -11,6 +11,7 @@ const DEFAULT_LIFETIME: i64 = 7 * 86_400;
 /// How far the responder's clock may be ahead of ours.
 const CLOCK_SKEW: i64 = 300;
 
+#[derive(Clone)]
 pub(super) struct Staple {
     der: Vec<u8>,
     fresh: std::ops::Range<i64>,

@@ -6,7 +6,6 @@ use openssl::pkey::Id;
 use openssl::ssl::{SslContextBuilder, SslMethod, SslOptions, SslRef, SslVersion};
 
 use super::error::SetupError;
-use super::forecast::Preferences;
 use super::{ffi, providers};
 
 /// AES-128 comes first: it is as safe in practice, and its SHA-256 handshake is the cheapest.
@@ -144,10 +143,10 @@ impl Policy {
         Ok(ssl.set_cipher_list(&suites.join(":"))?)
     }
 
-    pub(super) fn preferences(&self) -> Result<Preferences, SetupError> {
+    /// The groups and the TLS 1.3 suites, as libssl is given them. Without TLS 1.3 there are no suites.
+    pub(super) fn tls13_lists(&self) -> Result<(String, String), SetupError> {
         let has_tls13 = self.versions.as_ref().is_none_or(|versions| versions.contains(&Version::Tls13));
-        let (tls13, _) = self.suite_lists()?;
-        Ok(Preferences::new(&self.group_list()?, if has_tls13 { &tls13 } else { "" }))
+        Ok((self.group_list()?, if has_tls13 { self.suite_lists()?.0 } else { String::new() }))
     }
 
     fn suite_lists(&self) -> Result<(String, String), SetupError> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Class, vetted};
 use crate::multibuffer::CurveKernel;
 use crate::pending::Outcome;
+use crate::software::curves;
 use crate::work::Work;
 use crate::{Error, Group, Operation, Secret};
 
@@ -80,9 +81,8 @@ impl Class for Curve {
         let works = works.iter().map(|work| &**work);
         match self.task {
             Task::Exchange => {
-                let width = self.kernel.group().secret_len();
                 let results = self.kernel.exchange(&Vec::from_iter(works.filter_map(scalar_and_peer)));
-                judged(results, |(pair, shared)| [&pair[width..], &shared].concat().into())
+                judged(results, |(pair, shared)| curves::exchanged(pair, &shared))
             }
             Task::Derive => {
                 judged(self.kernel.derive(&Vec::from_iter(works.filter_map(scalar_and_peer))), |it| it)

@@ -49,7 +49,7 @@ static SERVERS: LazyLock<Vec<Server>> = LazyLock::new(|| {
         context.set_certificate(&leaf).and_then(|()| context.set_private_key(&key)).unwrap();
         Server {
             context: context.build(),
-            preferences: policy.preferences().unwrap(),
+            preferences: Preferences::of(&policy).unwrap(),
             identities: [identity.clone()],
         }
     };
