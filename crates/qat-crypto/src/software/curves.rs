@@ -81,8 +81,9 @@ pub(crate) fn exchange(group: Group, scalar: &[u8], peer: &[u8]) -> Result<Secre
 
 /// The same from a key pair, in its memory. The secret is as long as the scalar that makes way for it.
 pub(crate) fn exchanged(mut pair: Secret, shared: &[u8]) -> Secret {
-    pair[..shared.len()].copy_from_slice(shared);
-    pair.rotate_left(shared.len());
+    let public_len = pair.len() - shared.len();
+    pair.copy_within(shared.len().., 0);
+    pair[public_len..].copy_from_slice(shared);
     pair
 }
 
