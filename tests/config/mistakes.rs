@@ -88,7 +88,7 @@ fn a_setting_that_would_have_no_effect_is_refused() {
         ("--redirect-to-https --mode http", "plain"),
         ("--hsts-preload --mode http", "--hsts"),
         ("--health-rise 2", "--health-check"),
-        ("--records-in-flight 4", "pipelined"),
+        ("--records-in-flight 4 --records openssl", "pipelined"),
     ] {
         setup.assert_flags_refused(flags, &[flags.split(' ').next().unwrap(), why]);
     }

@@ -83,6 +83,7 @@ fn a_flood_of_key_updates_ends_the_connection_even_after_a_download() {
         }
         let _may_be_cut_off_already = connection.tls.sock.write_all(&flood);
         site.terminator.wait_for_stdout("client_error");
+        site.assert_pipelined(usize::from(layer[1] == "pipelined"));
     }
 }
 

@@ -1,4 +1,4 @@
-//! A terminator with pipelined records unless its flags say otherwise, in front of an upstream.
+//! A terminator in front of an upstream. Its records are pipelined by default.
 
 use std::net::SocketAddr;
 use std::process::Command;
@@ -39,8 +39,7 @@ impl Site {
     fn run(mut command: Command, upstream: Upstream, flags: &[&str]) -> Self {
         let root = Authority::root();
         let identity = root.localhost(KeyType::Rsa2048);
-        let layer = if flags.contains(&"--records") { &[][..] } else { &LAYERS[1] };
-        let flags = [flags, layer, &["--log-level", "debug"]].concat();
+        let flags = [flags, &["--log-level", "debug"]].concat();
         let terminator = Terminator::spawn(command.args(Terminator::flags(&identity, &upstream, &flags)));
         Self { root, terminator, _upstream: upstream }
     }

@@ -15,7 +15,36 @@ const MIB: usize = 1 << 20;
 const UNBOUNDED: usize = 64 * MIB;
 const STALL: Duration = Duration::from_millis(300);
 
+/// Makes a test for each record layer out of each function that takes its flags.
+macro_rules! on_both_layers {
+    ($($test:ident),+ $(,)?) => {
+        $(mod $test {
+            #[test]
+            fn pipelined() {
+                super::$test(&["--records", "pipelined"]);
+            }
+
+            #[test]
+            fn openssl() {
+                super::$test(&["--records", "openssl"]);
+            }
+        })+
+    };
+}
+
 on_every_backend!(bytes_pass_unchanged_in_any_size);
+on_both_layers!(
+    a_clean_upstream_end_becomes_close_notify_after_the_last_byte,
+    an_upstream_reset_never_looks_like_a_clean_end,
+    a_reset_right_behind_the_data_is_no_clean_end_either,
+    a_client_that_has_finished_sending_still_gets_the_reply,
+    an_upstream_that_has_finished_sending_still_gets_the_upload,
+    a_fin_without_close_notify_still_delivers_every_byte,
+    a_client_that_writes_and_closes_without_ever_reading_has_every_byte_delivered,
+    a_damaged_record_reaches_the_upstream_as_a_reset,
+    a_client_that_does_not_read_holds_the_upstream_back,
+    an_upstream_that_does_not_read_holds_the_client_back,
+);
 
 fn bytes_pass_unchanged_in_any_size(backend: Backend) {
     let site = Site::on(backend, &[]);
@@ -37,23 +66,21 @@ fn an_upstream_may_speak_first() {
     }
 }
 
-#[test]
-fn a_clean_upstream_end_becomes_close_notify_after_the_last_byte() {
-    let site = Site::before(Upstream::with(|mut stream| stream.write_all(&payload(1, 3 * MIB))), &[]);
+fn a_clean_upstream_end_becomes_close_notify_after_the_last_byte(layer: &[&str]) {
+    let site = Site::before(Upstream::with(|mut stream| stream.write_all(&payload(1, 3 * MIB))), layer);
     for version in Version::ALL {
         let mut connection = site.client().version(version).connect(site.address()).unwrap();
         assert!(connection.read_all().unwrap() == payload(1, 3 * MIB));
     }
 }
 
-#[test]
-fn an_upstream_reset_never_looks_like_a_clean_end() {
+fn an_upstream_reset_never_looks_like_a_clean_end(layer: &[&str]) {
     let upstream = Upstream::with(|mut stream| {
         stream.write_all(b"half\n")?;
         stream.read_exact(&mut [0])?;
         reset(stream)
     });
-    let site = Site::before(upstream, &[]);
+    let site = Site::before(upstream, layer);
     for version in Version::ALL {
         let mut connection = site.client().version(version).connect(site.address()).unwrap();
         assert_eq!(connection.read_line().unwrap(), "half");
@@ -62,9 +89,8 @@ fn an_upstream_reset_never_looks_like_a_clean_end() {
     }
 }
 
-#[test]
-fn a_reset_right_behind_the_data_is_no_clean_end_either() {
-    let site = Site::before(Upstream::with(|mut stream| stream.write_all(b"half").and(reset(stream))), &[]);
+fn a_reset_right_behind_the_data_is_no_clean_end_either(layer: &[&str]) {
+    let site = Site::before(Upstream::with(|mut stream| stream.write_all(b"half").and(reset(stream))), layer);
     for _ in 0..20 {
         assert_cut_off(
             site.client().connect(site.address()).and_then(|mut connection| connection.read_all()),
@@ -72,13 +98,12 @@ fn a_reset_right_behind_the_data_is_no_clean_end_either() {
     }
 }
 
-#[test]
-fn a_client_that_has_finished_sending_still_gets_the_reply() {
+fn a_client_that_has_finished_sending_still_gets_the_reply(layer: &[&str]) {
     let upstream = Upstream::with(|mut stream| {
         let length = io::copy(&mut stream, &mut io::sink())?;
         stream.write_all(&payload(length, MIB))
     });
-    let site = Site::before(upstream, &[]);
+    let site = Site::before(upstream, layer);
     for version in Version::ALL {
         let mut connection = site.client().version(version).connect(site.address()).unwrap();
         connection.send([0; 12_345]).unwrap();
@@ -87,11 +112,10 @@ fn a_client_that_has_finished_sending_still_gets_the_reply() {
     }
 }
 
-#[test]
-fn an_upstream_that_has_finished_sending_still_gets_the_upload() {
+fn an_upstream_that_has_finished_sending_still_gets_the_upload(layer: &[&str]) {
     let (upstream, uploads) =
         recorder(|mut stream| stream.write_all(b"bye").and(stream.shutdown(Shutdown::Write)));
-    let site = Site::before(upstream, &[]);
+    let site = Site::before(upstream, layer);
     for version in Version::ALL {
         let mut connection = site.client().version(version).connect(site.address()).unwrap();
         assert_eq!(connection.read_all().unwrap(), b"bye");
@@ -102,10 +126,9 @@ fn an_upstream_that_has_finished_sending_still_gets_the_upload() {
     }
 }
 
-#[test]
-fn a_fin_without_close_notify_still_delivers_every_byte() {
+fn a_fin_without_close_notify_still_delivers_every_byte(layer: &[&str]) {
     let (upstream, uploads) = recorder(|_| Ok(()));
-    let site = Site::before(upstream, &[]);
+    let site = Site::before(upstream, layer);
     for version in Version::ALL {
         let mut connection = site.client().version(version).connect(site.address()).unwrap();
         connection.send(payload(3, 3 * MIB)).unwrap();
@@ -116,10 +139,9 @@ fn a_fin_without_close_notify_still_delivers_every_byte() {
 }
 
 /// With the ticket unread, or arriving later, the client's kernel answers with a reset.
-#[test]
-fn a_client_that_writes_and_closes_without_ever_reading_has_every_byte_delivered() {
+fn a_client_that_writes_and_closes_without_ever_reading_has_every_byte_delivered(layer: &[&str]) {
     let (upstream, uploads) = recorder(|_| Ok(()));
-    let site = Site::before(upstream, &[]);
+    let site = Site::before(upstream, layer);
     for seed in 0..20 {
         let mut connection =
             site.client().version(Version::ALL[seed as usize % 2]).connect(site.address()).unwrap();
@@ -130,10 +152,9 @@ fn a_client_that_writes_and_closes_without_ever_reading_has_every_byte_delivered
     }
 }
 
-#[test]
-fn a_damaged_record_reaches_the_upstream_as_a_reset() {
+fn a_damaged_record_reaches_the_upstream_as_a_reset(layer: &[&str]) {
     let (upstream, uploads) = recorder(|mut stream| stream.write_all(b"go\n"));
-    let site = Site::before(upstream, &[]);
+    let site = Site::before(upstream, layer);
     let mut connection = site.connect();
     connection.read_line().unwrap();
     connection.tls.sock.write_all(&[&[23, 3, 3, 0, 32][..], &[0; 32]].concat()).unwrap();
@@ -141,24 +162,22 @@ fn a_damaged_record_reaches_the_upstream_as_a_reset() {
     assert_eq!((bytes, end.unwrap_err().kind()), (vec![], ErrorKind::ConnectionReset));
 }
 
-#[test]
-fn a_client_that_does_not_read_holds_the_upstream_back() {
+fn a_client_that_does_not_read_holds_the_upstream_back(layer: &[&str]) {
     let (report, written) = mpsc::channel();
     let upstream = Upstream::with(move |stream| {
         report.send(write_until_stalled(&stream, &stream)).map_err(io::Error::other)
     });
-    let site = Site::before(upstream, &[]);
+    let site = Site::before(upstream, layer);
     let mut connection = site.connect();
     let written = written.recv_timeout(PATIENCE).unwrap();
     assert!(written < UNBOUNDED);
     assert_eq!(connection.read_all().unwrap().len(), written);
 }
 
-#[test]
-fn an_upstream_that_does_not_read_holds_the_client_back() {
+fn an_upstream_that_does_not_read_holds_the_client_back(layer: &[&str]) {
     let (hand_over, accepted) = mpsc::channel();
     let site =
-        Site::before(Upstream::with(move |stream| hand_over.send(stream).map_err(io::Error::other)), &[]);
+        Site::before(Upstream::with(move |stream| hand_over.send(stream).map_err(io::Error::other)), layer);
     let mut connection = site.connect();
     let socket = connection.tls.sock.try_clone().unwrap();
     let written = write_until_stalled(&socket, &mut connection);
@@ -183,9 +202,9 @@ fn an_idle_connection_keeps_no_buffer_and_two_descriptors() {
     let (memory, descriptors) = (site.server.resident_kib(), site.server.descriptors());
     let _idle = busy_then_idle(CONNECTIONS);
     assert_eq!(site.server.descriptors() - descriptors, 2 * CONNECTIONS);
-    // A single buffer for a full record in each direction would be more than this.
+    // One buffer for a full record would be more than this, and so would libssl's connection object.
     let each = site.server.resident_kib().saturating_sub(memory) / CONNECTIONS as u64;
-    assert!(each < 32, "{each} KiB for each idle connection");
+    assert!(each < 12, "{each} KiB for each idle connection");
 }
 
 #[test]

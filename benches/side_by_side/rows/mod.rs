@@ -18,7 +18,7 @@ use crate::server::{Contender, Server, Site, Variant};
 use crate::upstream;
 
 const DEFAULTS: Variant = Variant { flags: &[], model: None };
-const PIPELINED: Variant = Variant { flags: &["--records", "pipelined"], model: None };
+const LIBSSL_RECORDS: Variant = Variant { flags: &["--records", "openssl"], model: None };
 
 /// The rustls relay gets the size that suits it best: it clears its buffers for each connection.
 const SMALL_RELAY_BUFFER: usize = 2 << 10;
@@ -75,7 +75,8 @@ impl Row {
             }
             Self::Resumed => compare(P256, Work::Resumptions, "Resumed").await,
             Self::Bulk => {
-                let lines = [("1 MiB response", DEFAULTS), ("1 MiB response, pipelined records", PIPELINED)];
+                let lines =
+                    [("1 MiB response", DEFAULTS), ("1 MiB response, libssl's records", LIBSSL_RECORDS)];
                 cpu::compare(bench, P256, Work::Bulk, &lines).await
             }
             Self::Http1 => compare(P256, Work::Http1, "HTTP/1.1, 1 KiB, kept alive").await,

@@ -6,7 +6,7 @@ use test_support::{Identity, KeyType, NamedGroup, Scratch, Signal, eventually};
 use tokio::time::{interval, sleep};
 
 use super::cpu::{costs, costs_under};
-use super::{DEFAULTS, PIPELINED, client, lines, site};
+use super::{DEFAULTS, LIBSSL_RECORDS, client, lines, site};
 use crate::bench::{Bench, median};
 use crate::load::{Crowd, Work, open_idle};
 use crate::report::{CPU, Figure};
@@ -23,7 +23,8 @@ const RELOAD_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The growth of resident memory over new idle connections, once the first few have filled the pools.
 pub(super) async fn idle_memory(bench: &Bench<'_>) -> Vec<Figure> {
-    let servers = Server::field(bench, &site(bench, KeyType::P256), &[DEFAULTS, PIPELINED], Contender::PEERS);
+    let servers =
+        Server::field(bench, &site(bench, KeyType::P256), &[DEFAULTS, LIBSSL_RECORDS], Contender::PEERS);
     let count = bench.shrunk(IDLE_CONNECTIONS);
     let mut sizes = Vec::new();
     for server in &servers {
@@ -37,7 +38,7 @@ pub(super) async fn idle_memory(bench: &Bench<'_>) -> Vec<Figure> {
         let before = resident_with(FEW_CONNECTIONS).await;
         sizes.push((resident_with(count).await - before) / count as f64);
     }
-    lines(bench, &["Idle connection", "Idle connection, pipelined records"], "KiB resident", &servers, &sizes)
+    lines(bench, &["Idle connection", "Idle connection, libssl's records"], "KiB resident", &servers, &sizes)
 }
 
 /// Two copies of a contender take turns, one holding few idle connections and the other many. Descriptors

@@ -55,11 +55,12 @@ fn it_serves_with_none_of_our_crypto() {
     let (host, ca, upstream) = (Host::new(), Authority::root(), Upstream::echo());
     for key in [KeyType::Rsa2048, KeyType::P256] {
         let identity = ca.localhost(key);
-        let flags = Terminator::flags(&identity, &upstream, &["--fips"]);
+        let flags = Terminator::flags(&identity, &upstream, &["--fips", "--log-level", "debug"]);
         let terminator = Terminator::spawn(host.command().args(flags));
         serves_both_versions(&terminator, &ca, &identity);
         assert_eq!(our_operations(&terminator), 0.0);
         assert_eq!(terminator.count_log("crypto backend ready"), 0);
+        assert_eq!(terminator.count_log("records are pipelined"), 0);
     }
 }
 
@@ -103,6 +104,7 @@ fn settings_that_would_leave_the_module_are_refused() {
         ("--backend", "multibuffer"),
         ("--offload", "all"),
         ("--records", "pipelined"),
+        ("--records-in-flight", "4"),
         ("--provider", "legacy"),
         ("--groups", "X25519"),
         ("--suites", "TLS_CHACHA20_POLY1305_SHA256"),

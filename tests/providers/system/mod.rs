@@ -8,7 +8,7 @@ mod token;
 use std::path::PathBuf;
 use std::process::Command;
 
-use test_support::{Authority, Client, Identity, Terminator, Version, payload, run, tools_directory};
+use test_support::{Authority, Client, Identity, Resume, Terminator, payload, run, tools_directory};
 
 /// A module that `scripts/setup.sh` has unpacked.
 fn module(name: &str) -> String {
@@ -19,8 +19,8 @@ fn module(name: &str) -> String {
 
 #[track_caller]
 fn serves_both_versions(terminator: &Terminator, ca: &Authority, identity: &Identity) {
-    for version in [Version::Tls12, Version::Tls13] {
-        let client = Client::new(ca).version(version).resuming();
+    for way in Resume::ALL {
+        let client = Client::new(ca).resuming_by(way);
         for resumed in [false, true] {
             let mut connection = client.connect(terminator.address()).unwrap();
             connection.echo(payload(1, 40_000)).unwrap();

@@ -64,6 +64,7 @@ fn a_key_named_in_the_file_serves_across_a_reload_and_its_pin_is_never_logged() 
         assert_eq!(our_operations(&terminator), 0.0);
         assert!(terminator.terminate().success());
         assert!(!terminator.log().contains(PIN));
+        assert_eq!(terminator.count_log("records are pipelined"), 0);
     }
 }
 

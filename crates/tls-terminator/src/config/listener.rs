@@ -139,8 +139,8 @@ impl Loader<'_> {
     ) -> Result<Acceptor, Error> {
         spec.certificates = Identity::by_name(identities, section.switch("strict_sni")?);
         spec.early_data = section.switch("early_data")?;
-        section.set("records", &mut spec.records, values::choice)?;
-        if spec.records != Records::Pipelined {
+        spec.records = section.get("records", values::choice)?;
+        if spec.records == Some(Records::Openssl) {
             section.refuse(&["records_in_flight"], "it is for pipelined records")?;
         }
         spec.records_in_flight =

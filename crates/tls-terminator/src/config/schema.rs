@@ -111,7 +111,7 @@ pub(super) const TLS: Group = &[
     flag("suites", List, "NAME", "Cipher suites, best first [default: the profile's]"),
     flag("groups", List, "NAME", "Key exchange groups, best first [default: the profile's]"),
     flag("alpn", List, "PROTOCOL", "Application protocols, best first"),
-    flag("records", One, "NAME", "openssl or pipelined [default: openssl]"),
+    flag("records", One, "NAME", "pipelined or openssl [default: pipelined, where it can serve]"),
     flag("records_in_flight", One, "N", "One connection's pipelined records at the device [default: 8]"),
     key("certificate", Tables(&[CERTIFICATE])),
 ];

@@ -37,10 +37,9 @@ const RECORDS_IN_FLIGHT: usize = 8;
 const NO_ANTI_REPLAY: SslOptions = SslOptions::from_bits_retain(1 << 24);
 
 /// Who handles records once the handshake is over.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Records {
     /// libssl, one at a time.
-    #[default]
     Openssl,
     /// Our own record layer, several at a time.
     Pipelined,
@@ -59,7 +58,8 @@ pub(crate) struct AcceptorSpec {
     pub(crate) client_auth: NameMap<Option<Arc<ClientAuth>>>,
     /// For HTTP mode only. Names with a client-certificate policy never take early data.
     pub(crate) early_data: bool,
-    pub(crate) records: Records,
+    /// `None` is pipelined, unless another provider or the FIPS module is to do the crypto.
+    pub(crate) records: Option<Records>,
     /// How many pipelined records of one connection may be at a device, each way. `None` is the default.
     pub(crate) records_in_flight: Option<usize>,
 }
@@ -85,7 +85,13 @@ impl Worker {
 }
 
 impl Acceptor {
-    pub(crate) fn new(spec: AcceptorSpec) -> Result<Self, SetupError> {
+    pub(crate) fn new(mut spec: AcceptorSpec) -> Result<Self, SetupError> {
+        spec.records = spec.records.or(providers::are_ours().then_some(Records::Pipelined));
+        if spec.records.is_none() && spec.records_in_flight.is_some() {
+            let cause =
+                "records_in_flight is for pipelined records, which FIPS mode and other providers leave off";
+            return Err(SetupError(cause.into()));
+        }
         Ok(Self { context: context(&spec)?.into(), preferences: Preferences::of(&spec.policy)?, spec })
     }
 
@@ -173,7 +179,7 @@ impl Acceptor {
             None if self.spec.early_data => ssl.set_max_early_data(MAX_EARLY_DATA)?,
             None => {}
         }
-        if self.spec.records == Records::Pipelined {
+        if self.spec.records == Some(Records::Pipelined) {
             let in_flight = self.spec.records_in_flight.unwrap_or(RECORDS_IN_FLIGHT).max(1);
             handover::watch(&mut ssl, worker.dispatcher.clone(), in_flight)?;
         }
@@ -209,7 +215,7 @@ fn context(spec: &AcceptorSpec) -> Result<SslContext, SetupError> {
     if spec.early_data {
         builder.set_options(NO_ANTI_REPLAY);
     }
-    if spec.records == Records::Pipelined {
+    if spec.records == Some(Records::Pipelined) {
         if providers::are_fips() {
             return Err(SetupError("pipelined records use our own crypto, which FIPS mode turns off".into()));
         }

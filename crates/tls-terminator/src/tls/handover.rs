@@ -1,4 +1,4 @@
-//! Takes an established connection from libssl, as kernel TLS does, for `--records pipelined`.
+//! Takes an established connection from libssl, as kernel TLS does, for pipelined records.
 //!
 //! libssl has no call that gives its traffic secrets or sequence numbers. So the secrets are caught on their way
 //! to the key log, and the records under them are counted as they pass. libssl never reads ahead, so the bytes
