@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::net::TcpStream;
 
-use test_support::{Upstream, eventually};
+use test_support::{Authority, Scratch, Upstream, eventually};
 
 use crate::capped::Capped;
 
@@ -29,7 +29,21 @@ fn the_reference_lists_exactly_the_metrics_and_labels_that_are_exported() {
 /// A scrape after one of each event, since a metric appears only with its first series.
 fn busy_scrape() -> String {
     let upstream = Upstream::http("ok");
-    let site = Capped::serve(&upstream, &["--mode", "http", "--max-connections", "1"]);
+    let (ca, files) = (Authority::root(), Scratch::new());
+    files.write("certs/site.pem", ca.named("localhost").bundle_pem());
+    let (certs, crl) = (files.path("certs"), files.write("crl.pem", ca.crl(&[])));
+    let flags = [
+        ["--mode", "http"],
+        ["--max-connections", "1"],
+        ["--cert", &certs],
+        ["--client-ca", &ca.cert_path],
+        ["--client-auth", "optional"],
+        ["--crl", &crl],
+    ];
+    let mut site = Capped::serve(&upstream, flags.as_flattened());
+    site.authority = ca;
+    files.write("certs/damaged.pem", "");
+    site.terminator.wait_for_metric("certificate_load_failed", &[], 1.0);
     let (terminator, address) = (&site.terminator, site.terminator.address());
     let mut connection = site.connect(&[]);
     connection.send("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
