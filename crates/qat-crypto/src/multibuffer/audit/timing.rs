@@ -9,6 +9,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use openssl::rand::rand_bytes;
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::Group;
 use crate::multibuffer::curve::Signing;
@@ -46,16 +47,16 @@ pub(super) fn check(is_planted: bool) -> Result<(), Box<dyn Error>> {
             subject = with_leak(subject);
         }
         let Finding { pairs, difference, deviations, leaks } = measure(&mut subject)?;
-        let verdict = if leaks { "leaks" } else { "no leak found" };
+        let verdict =
+            leaks.map_or("too noisy to tell", |leaks| if leaks { "leaks" } else { "no leak found" });
         println!(
             "{:28} {pairs:6} pairs {:+7.3}% {deviations:+6.1} sigma  {verdict}",
             subject.name,
             100.0 * difference
         );
-        failed.extend((leaks != is_planted).then_some(subject.name));
+        failed.extend((leaks != Some(is_planted)).then_some(subject.name));
     }
-    let fault =
-        if is_planted { "the planted leak was missed in" } else { "the time depends on the secret in" };
+    let fault = if is_planted { "the planted leak was missed in" } else { "a leak was not ruled out in" };
     if failed.is_empty() { Ok(()) } else { Err(format!("{fault} {}", failed.join(", ")).into()) }
 }
 
@@ -64,7 +65,7 @@ struct Finding {
     /// The median of how much longer the random secret took, as a part of the pair's mean.
     difference: f64,
     deviations: f64,
-    leaks: bool,
+    leaks: Option<bool>,
 }
 
 fn measure(subject: &mut Subject) -> Result<Finding, Box<dyn Error>> {
@@ -81,8 +82,10 @@ fn measure(subject: &mut Subject) -> Result<Finding, Box<dyn Error>> {
         // By the sign test, the true median lies between these.
         let reach = (SIGNIFICANT * sigma).ceil() as usize;
         let (least, most) = (differences[middle - reach], differences[middle + reach]);
-        let leaks = least > TOLERATED || most < -TOLERATED;
-        if leaks || most.max(-least) < PLANTED / 2.0 || round == MOST_ROUNDS {
+        let is_ruled_out = most.max(-least) < PLANTED / 2.0;
+        let leaks =
+            (least > TOLERATED || most < -TOLERATED).then_some(true).or(is_ruled_out.then_some(false));
+        if leaks.is_some() || round == MOST_ROUNDS {
             let slower: f64 = differences.iter().filter(|&&part| part != 0.0).map(|part| part.signum()).sum();
             return Ok(Finding {
                 pairs,
@@ -122,10 +125,12 @@ fn with_leak(Subject { name, secret_len, mut run }: Subject) -> Subject {
     Subject { name, secret_len, run: Box::new(run) }
 }
 
+/// By the thread's own clock, which stops while others have the core.
 fn timed<R>(work: impl FnOnce() -> R) -> Duration {
-    let start = Instant::now();
+    let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    let start = now();
     let _result = black_box(work());
-    start.elapsed()
+    now() - start
 }
 
 fn subjects() -> Result<Vec<Subject>, Box<dyn Error>> {
@@ -160,8 +165,8 @@ fn curve(kernel: CurveKernel, operation: &str, run: impl Fn(&[&[u8]]) -> Duratio
         secret_len: scalars.len(),
         run: Box::new(move |secret| {
             scalars.copy_from_slice(secret);
-            // Zero is no scalar.
-            scalars.chunks_mut(length).for_each(|scalar| scalar[length - 1] |= 1);
+            // Zero is no scalar. This leaves the fixed one even, and half of the others odd.
+            scalars.chunks_mut(length).for_each(|scalar| scalar[length - 1] |= 2);
             run(&scalars.chunks(length).collect::<Vec<_>>())
         }),
     }
