@@ -4,10 +4,10 @@
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 
-use openssl::error::ErrorStack;
+use crate::{Error, software};
 
-pub(super) fn fill_random(bytes: &mut [u8]) -> Result<(), ErrorStack> {
-    openssl::rand::rand_priv_bytes(bytes)?;
+pub(super) fn fill_random(bytes: &mut [u8]) -> Result<(), Error> {
+    software::fill_random(bytes)?;
     #[cfg(feature = "constant-time-check")]
     super::audit::mark_secret(bytes);
     Ok(())

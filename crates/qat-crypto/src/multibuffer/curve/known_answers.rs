@@ -16,20 +16,18 @@ impl CurveKernel {
     }
 
     fn check_known_answers(self) -> Option<()> {
-        // Neighbouring lanes take turns at being the two sides of one exchange. One scalar is odd, one even.
-        let length = self.group.secret_len();
-        let scalars =
-            [37, 202].map(|step| (1..=length).map(|at| (at * at * step + step) as u8).collect::<Vec<_>>());
-        let pairs = [
-            curves::key_pair(self.group, &scalars[0]).ok()?,
-            curves::key_pair(self.group, &scalars[1]).ok()?,
-        ];
-        let shared = curves::derive(self.group, &scalars[0], &pairs[1][length..]).ok()?;
-        let sides = || (0..self.lanes()).map(|lane| lane % 2);
-
-        let jobs: Vec<_> = sides().map(|side| (&scalars[side][..], &pairs[1 - side][length..])).collect();
-        for (side, outcome) in sides().zip(self.exchange(&jobs)) {
-            outcome.ok().filter(|(pair, secret)| *pair == pairs[side] && *secret == shared)?;
+        // Every lane has a scalar of its own, odd and even in turn, and its neighbour's key for the peer's.
+        let (group, length) = (self.group, self.group.secret_len());
+        let scalar =
+            |lane| (1..=length).map(|at| (at * at * (2 * lane + 37) + lane) as u8).collect::<Vec<_>>();
+        let pair = |lane| curves::key_pair(group, &scalar(lane)).ok();
+        let pairs: Vec<_> = (0..self.lanes()).map(pair).collect::<Option<_>>()?;
+        let neighbours = pairs.iter().cycle().skip(1);
+        let jobs: Vec<_> =
+            pairs.iter().zip(neighbours).map(|(ours, peer)| (&ours[..length], &peer[length..])).collect();
+        for ((outcome, pair), (scalar, peer)) in self.exchange(&jobs).into_iter().zip(&pairs).zip(&jobs) {
+            let expected = (pair.clone(), curves::derive(group, scalar, peer).ok()?);
+            outcome.ok().filter(|outcome| *outcome == expected)?;
         }
 
         let (hash, algorithm) = match self.group {
@@ -40,7 +38,7 @@ impl CurveKernel {
         // The lanes' part in a signature is a public key, so one signature covers the rest.
         let digest = digest(hash, MESSAGE);
         let signature =
-            self.sign_raw(&[Signing { key: &scalars[0], digest: digest.as_ref() }]).pop()?.ok()?;
+            self.sign_raw(&[Signing { key: &pairs[0][..length], digest: digest.as_ref() }]).pop()?.ok()?;
         UnparsedPublicKey::new(algorithm, &pairs[0][length..]).verify(MESSAGE, &signature).ok()
     }
 }

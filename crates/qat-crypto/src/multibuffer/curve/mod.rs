@@ -28,7 +28,7 @@ use x25519::X25519;
 
 use super::secrecy;
 use super::vector::{Doubles, InstructionSet, Integers};
-use crate::{EcKey, Error, Group, Secret};
+use crate::{EcKey, Error, Group, Secret, software};
 
 /// Jobs that share an inversion. By this many it is a small part of each one's cost.
 const CAPACITY: usize = 16;
@@ -134,9 +134,13 @@ impl CurveKernel {
 
     /// A signature in DER for each key and fitted digest.
     pub(crate) fn sign(self, jobs: &[(&EcKey, &[u8])]) -> Vec<Result<Vec<u8>, Error>> {
-        self.sign_raw(
-            &jobs.iter().map(|&(key, digest)| Signing { key: &key.0.scalar, digest }).collect::<Vec<_>>(),
-        )
+        let raw: Vec<_> = jobs.iter().map(|&(key, digest)| Signing { key: &key.0.scalar, digest }).collect();
+        // A key that software refuses must not work only when the server is busy.
+        let checked = |(signature, (key, _)): (_, &(&EcKey, _))| match software::ecdsa::import(key) {
+            Some(_) => signature,
+            None => Err(Error::UnsupportedKey("the private and public halves do not match")),
+        };
+        self.sign_raw(&raw).into_iter().zip(jobs).map(checked).collect()
     }
 
     pub(super) fn sign_raw(self, jobs: &[Signing<'_>]) -> Vec<Result<Vec<u8>, Error>> {

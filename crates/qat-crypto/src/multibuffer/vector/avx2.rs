@@ -101,6 +101,7 @@ impl Doubles for Avx2 {
         fn mul(self: Self, other: Self) = _mm256_mul_pd(self.0, other.0);
         fn add_product(self: Self, a: Self, b: Self) = _mm256_fmadd_pd(a.0, b.0, self.0);
         fn pin(self: Self) = pin(self.0);
+        fn opaque(self: Self) = opaque(self.0);
     }
 
     #[inline(always)]
@@ -127,6 +128,14 @@ impl Doubles for Avx2 {
         // SAFETY: the features were detected as for `enter`.
         for_each_position!(AT, unsafe { accumulate_crossed_at::<AT>(sums, a[0], a[1], b) });
     }
+}
+
+#[target_feature(enable = "avx2,fma")]
+#[inline]
+fn opaque(mut value: __m256d) -> __m256d {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(ymm_reg) value, options(pure, nomem, nostack, preserves_flags)) };
+    value
 }
 
 #[target_feature(enable = "avx2,fma")]

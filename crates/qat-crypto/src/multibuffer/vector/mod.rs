@@ -64,6 +64,12 @@ pub(super) trait Doubles: Numbers {
         self
     }
 
+    /// Hides a constant, so that it is used from memory rather than spread over the lanes for each use.
+    #[inline(always)]
+    fn opaque(self) -> Self {
+        self
+    }
+
     /// Adds `a * b` to `high`, and what that lost in rounding to `low`.
     #[inline(always)]
     fn accumulate(sum: Sum<Self>, a: Self, b: Self) -> Sum<Self> {

@@ -9,7 +9,8 @@ const LOW_52: u64 = (1 << 52) - 1;
 pub(in crate::multibuffer) struct Portable<const LANES: usize>([u64; LANES]);
 
 impl<const LANES: usize> Portable<LANES> {
-    #[inline]
+    // Inlined into the unrolled formulas, this would keep the compiler's vectoriser busy for minutes.
+    #[inline(never)]
     fn each(mut self, a: Self, b: Self, operation: impl Fn(u64, u64, u64) -> u64) -> Self {
         for ((lane, a), b) in self.0.iter_mut().zip(a.0).zip(b.0) {
             *lane = operation(*lane, a, b);
@@ -82,7 +83,6 @@ impl Doubles for Portable<4> {
         self.each_double(other, other, |x, y, _| x * y)
     }
 
-    #[inline(never)]
     fn add_product(self, a: Self, b: Self) -> Self {
         self.each_double(a, b, |x, a, b| a.mul_add(b, x))
     }
@@ -104,23 +104,21 @@ impl Integers for Portable<8> {
     }
 
     fn shift_right_52(self) -> Self {
-        Self(self.0.map(|x| x >> 52))
+        self.each(self, self, |x, _, _| x >> 52)
     }
 
     fn shift_left(self, bits: usize) -> Self {
-        Self(self.0.map(|x| x << bits))
+        self.each(self, self, |x, _, _| x << bits)
     }
 
     fn shift_right_signed(self, bits: usize) -> Self {
-        Self(self.0.map(|x| (x.cast_signed() >> bits).cast_unsigned()))
+        self.each(self, self, |x, _, _| (x.cast_signed() >> bits).cast_unsigned())
     }
 
-    #[inline(never)]
     fn add_low_product(self, a: Self, b: Self) -> Self {
         self.each(a, b, |x, a, b| x.wrapping_add(a.wrapping_mul(b) & LOW_52))
     }
 
-    #[inline(never)]
     fn add_high_product(self, a: Self, b: Self) -> Self {
         self.each(a, b, |x, a, b| {
             x.wrapping_add(((u128::from(a & LOW_52) * u128::from(b & LOW_52)) >> 52) as u64)

@@ -11,7 +11,7 @@ use openssl::ecdsa::EcdsaSig;
 
 use super::fuzz::{Case, GROUPS, assert_exchanges_match, assert_signatures_verify, openssl_group, order};
 use super::nist::{P256, ecdsa};
-use super::{CAPACITY, CurveKernel, Raw, Signing, Words};
+use super::{CAPACITY, CurveKernel, Raw, Signing};
 use crate::multibuffer::tests::bytes_left_on_stack;
 use crate::software::curves;
 use crate::{EcKey, Error, Group};
@@ -20,6 +20,10 @@ const NIST: [Group; 2] = [Group::P256, Group::P384];
 
 fn kernels(group: Group) -> impl Iterator<Item = CurveKernel> {
     CurveKernel::available(group).into_iter().chain(CurveKernel::portable(group))
+}
+
+fn is_twin(kernel: CurveKernel) -> bool {
+    kernel.name().starts_with("portable")
 }
 
 fn random_cases(group: Group, count: usize, rng: &mut fastrand::Rng) -> Vec<Case> {
@@ -32,7 +36,9 @@ fn random_cases(group: Group, count: usize, rng: &mut fastrand::Rng) -> Vec<Case
 fn every_fill_matches_aws_lc() {
     let mut rng = fastrand::Rng::with_seed(1);
     for kernel in GROUPS.into_iter().flat_map(kernels) {
-        for fill in (0..=kernel.capacity() + 1).chain([3 * kernel.capacity() + kernel.lanes() - 1]) {
+        // The twins are slow, and what lies beyond one vector is the same code for every kernel.
+        let most = if is_twin(kernel) { kernel.lanes() } else { 2 * kernel.capacity() };
+        for fill in (0..=most).chain([kernel.capacity() + 1]) {
             let cases = random_cases(kernel.group(), fill, &mut rng);
             assert_exchanges_match(kernel, &cases);
             assert_signatures_verify(kernel, &cases);
@@ -109,12 +115,18 @@ fn a_coordinate_that_is_not_reduced_is_refused() {
 }
 
 #[test]
-fn a_job_of_the_wrong_length_fails_alone() {
-    let [small, large] =
-        NIST.map(|group| EcKey::from_parts(group, vec![7; group.secret_len()].into(), vec![]));
+fn a_job_of_the_wrong_length_or_with_a_damaged_key_fails_alone() {
+    let key = |group: Group, byte| {
+        let point =
+            curves::key_pair(group, &vec![7; group.secret_len()]).unwrap()[group.secret_len()..].to_vec();
+        EcKey::from_parts(group, vec![byte; group.secret_len()].into(), point)
+    };
+    let (small, large, damaged) = (key(Group::P256, 7), key(Group::P384, 7), key(Group::P256, 8));
     for kernel in kernels(Group::P256) {
         let jobs = [(&small, &[1; 32][..]), (&large, &[1; 48]), (&small, &[1; 20]), (&small, &[1; 32])];
         assert!(matches!(kernel.sign(&jobs)[..], [Ok(_), Err(_), Err(_), Ok(_)]));
+        let outcomes = kernel.sign(&[(&damaged, &[1; 32]), jobs[0]]);
+        assert!(matches!(outcomes[..], [Err(Error::UnsupportedKey(_)), Ok(_)]));
         assert!(matches!(kernel.key_pairs(&[&[7; 31], &[7; 32], &[7; 48]])[..], [Err(_), Ok(_), Err(_)]));
     }
     kernels(Group::X25519)
@@ -143,21 +155,36 @@ fn a_nonce_changes_with_the_key_and_the_digest_when_the_randomness_repeats() {
 
 #[test]
 fn the_known_answers_pass_a_sound_kernel_and_catch_a_bad_lane() {
-    fn base(scalars: &[Words], out: &mut [Raw]) {
-        (CurveKernel::portable(Group::P256)[1].multiplier.base)(scalars, out);
-        out.iter_mut().skip(7).for_each(|point| point[1][0] ^= 1);
+    fn sound() -> CurveKernel {
+        CurveKernel::portable(Group::P256)[1]
     }
-    fn point(scalars: &[Words], points: &[[Words; 2]], out: &mut [Raw]) {
-        (CurveKernel::portable(Group::P256)[1].multiplier.point)(scalars, points, out);
-        out[7][0][0] ^= 1;
+    /// Flips a bit of the last lane, or gives that lane the result of one before it.
+    fn damage<const FROM: usize>(out: &mut [Raw]) {
+        match out {
+            [_] => {}
+            [.., last] if FROM == 7 => last[0][0] ^= 1,
+            _ => out[7] = out[FROM],
+        }
+    }
+    fn damaged<const FROM: usize>() -> [CurveKernel; 2] {
+        let [mut keys, mut secrets] = [sound(); 2];
+        keys.multiplier.base = |scalars, out| {
+            (sound().multiplier.base)(scalars, out);
+            damage::<FROM>(out);
+        };
+        secrets.multiplier.point = |scalars, points, out| {
+            (sound().multiplier.point)(scalars, points, out);
+            damage::<FROM>(out);
+        };
+        [keys, secrets]
     }
     GROUPS
         .into_iter()
         .flat_map(kernels)
         .for_each(|kernel| assert!(kernel.passes_known_answers(), "{kernel:?}"));
-    let mut damaged = [CurveKernel::portable(Group::P256)[1]; 2];
-    (damaged[0].multiplier.base, damaged[1].multiplier.point) = (base, point);
-    assert_eq!(damaged.map(CurveKernel::passes_known_answers), [false; 2]);
+    for kernel in [damaged::<3>(), damaged::<6>(), damaged::<7>()].concat() {
+        assert!(!kernel.passes_known_answers());
+    }
 }
 
 #[test]

@@ -31,7 +31,7 @@ impl<V: Doubles> Column<V> {
     #[inline(always)]
     fn new(unit: f64) -> Self {
         // Adding a positive zero would change a negative one, so the compiler could not drop it.
-        Self { low: constant(-0.0), high: constant(ROUNDER * unit), is_empty: true }
+        Self { low: constant(-0.0), high: bias(unit), is_empty: true }
     }
 
     #[inline(always)]
@@ -55,6 +55,7 @@ impl<V: Doubles> Column<V> {
     #[inline(always)]
     fn add_small_multiple(&mut self, a: V, factor: f64) {
         self.low = self.low.add_product(a, constant(factor));
+        self.is_empty = false;
     }
 }
 
@@ -68,11 +69,17 @@ fn constant<V: Doubles>(value: f64) -> V {
     V::splat(value.to_bits())
 }
 
-/// What is left of a column, at most half of `unit`, and how many times `unit` was taken from it.
+/// What is left of a column, at most half of `unit`, and the multiple of `unit` that was taken from it.
 #[inline(always)]
 fn split<V: Doubles>(column: V, unit: f64) -> (V, V) {
-    let quotient = constant::<V>(ROUNDER).add_product(column, constant(1.0 / unit)).sub(constant(ROUNDER));
-    (column.add_product(quotient, constant(-unit)), quotient)
+    let multiple = column.add(bias(unit)).sub(bias(unit));
+    (column.sub(multiple), multiple)
+}
+
+/// Adding this rounds to a multiple of `unit`.
+#[inline(always)]
+fn bias<V: Doubles>(unit: f64) -> V {
+    constant::<V>(ROUNDER * unit).opaque()
 }
 
 // Both go by way of the mantissa, since a cast may compile to branches.

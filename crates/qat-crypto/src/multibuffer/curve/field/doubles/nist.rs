@@ -8,7 +8,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::{Column, ROUNDER, constant, split, to_double, to_integer, two_to};
+use super::{Column, bias, constant, split, to_double, to_integer, two_to};
 use crate::multibuffer::curve::field::{
     Arithmetic, Digits, Factor, FactorOf, Field, Prime, Prime256, Prime384, unroll,
 };
@@ -68,16 +68,16 @@ impl<V: Doubles> Carries<V> {
 
     #[inline(always)]
     fn digit(&mut self, sum: Column<V>) -> V {
-        let (rest, carry) = split(sum.low.add(self.high), BASE);
-        let digit = rest.add(self.carry).pin();
-        *self = Self { high: constant::<V>(-ROUNDER).add_product(sum.high, constant(1.0 / BASE)), carry };
+        let (rest, carry) = split(sum.low.add_product(self.high, constant(1.0 / BASE)), BASE);
+        let digit = rest.add_product(self.carry, constant(1.0 / BASE)).pin();
+        *self = Self { high: sum.high.sub(bias(BASE)), carry };
         digit
     }
 
     /// All that is left for the column after the last.
     #[inline(always)]
     fn rest(&self) -> V {
-        self.high.add(self.carry)
+        self.high.add(self.carry).mul(constant(1.0 / BASE))
     }
 }
 
@@ -139,7 +139,7 @@ impl Reduction<9> for Prime384 {
         (digits[8], over) = split(top.add(carries.rest()), BASE);
         unroll!(index < 4 => {
             let worth = [two_to(12), -1.0, two_to(20), two_to(8)][index];
-            digits[index] = digits[index].add_product(over, constant(worth));
+            digits[index] = digits[index].add_product(over, constant(worth / BASE));
         });
         digits
     }
@@ -148,7 +148,7 @@ impl Reduction<9> for Prime384 {
 impl<V: Doubles, const IS_SQUARE: bool> Product<'_, V, 9, IS_SQUARE> {
     /// Gives a run of columns their products, and their share of P-384's digits from `B^9` up.
     ///
-    /// Two of those end a run, and so are large: the fifth is up to `161 * 2^42`, and the last `33 * 2^42`. They put
+    /// Two of those end a run, and so are large: the fifth is up to `162 * 2^42`, and the last `33 * 2^42`. They put
     /// as much again beside five products and nine, which is still within `2^51`.
     #[inline(always)]
     fn fill_and_fold(&mut self, run: Range<usize>, upper: &[V; 9]) {

@@ -10,7 +10,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Column, ROUNDER, constant, split, to_double, to_integer, two_to};
+use super::{Column, bias, constant, split, to_double, to_integer, two_to};
 use crate::multibuffer::curve::field::{
     Arithmetic, Digits, Factor, FactorOf, Field, Prime25519, SmallMultiples, unroll,
 };
@@ -33,7 +33,7 @@ impl<V: Doubles> Doubles25519<V> {
         let mut sums = [V::zero(); N];
         unroll!(index < N => {
             let below = (index + N - 1) % N;
-            let high = columns[below].high.sub(constant(ROUNDER * Self::unit(below + 1)));
+            let high = columns[below].high.sub(bias(Self::unit(below + 1)));
             let low = columns[index].low;
             sums[index] = if index == 0 { low.add_product(high, constant(WRAP)) } else { low.add(high) };
         });
@@ -48,8 +48,8 @@ impl<V: Doubles> Doubles25519<V> {
             (sums[index], carries[(index + 1) % N]) = split(sums[index], Self::unit(index + 1));
         });
         unroll!(index < N => {
-            let worth = if index == 0 { 19.0 } else { Self::unit(index) };
-            sums[index] = sums[index].add_product(carries[index], constant(worth)).pin();
+            let (sum, carry) = (sums[index], carries[index]);
+            sums[index] = if index == 0 { sum.add_product(carry, constant(WRAP)) } else { sum.add(carry) }.pin();
         });
         Digits(sums)
     }
