@@ -1,9 +1,13 @@
 //! Each operation of qat-crypto on each backend, and what offloading costs the host.
 //!
+//! It begins with a table of the kernels beside software and Intel's crypto_mb. The filter `lanes` gives only that.
+//!
 //! Without a QuickAssist device the QAT part runs on the device model, and is labelled `qat-model`. Its
 //! throughput is then only that of the model's own arithmetic, and says nothing about a device.
 
+mod crypto_mb;
 mod host_cost;
+mod lanes;
 mod throughput;
 mod workload;
 
@@ -37,13 +41,22 @@ fn main() {
     let is_on_model = std::env::var_os("QAT_MODEL").is_some();
 
     if !is_on_model {
-        throughput::openssl_rsa(&mut criterion);
-        for backend in [Backend::Software, Backend::Multibuffer] {
-            match Subject::start(backend.name(), backend) {
-                Ok(subject) => throughput::run(&mut criterion, &subject, &workloads),
-                Err(reason) => println!("{backend} is left out: {reason}"),
-            }
+        let subjects = [Backend::Software, Backend::Multibuffer].map(|backend| {
+            Subject::start(backend.name(), backend)
+                .inspect_err(|reason| println!("{backend} is left out: {reason}"))
+        });
+        let arguments: Vec<_> = std::env::args().skip(1).collect();
+        let only_lanes = arguments.iter().any(|argument| argument == "lanes");
+        if let [Ok(software), Ok(lanes)] = &subjects
+            && (only_lanes || arguments == ["--bench"])
+        {
+            lanes::compare(lanes, software, &workloads);
         }
+        if only_lanes {
+            return;
+        }
+        throughput::openssl_rsa(&mut criterion);
+        subjects.iter().flatten().for_each(|subject| throughput::run(&mut criterion, subject, &workloads));
     }
     match Subject::start(if is_on_model { "qat-model" } else { "qat" }, Backend::Qat) {
         Ok(subject) => {

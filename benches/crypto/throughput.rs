@@ -13,7 +13,7 @@ use crate::Subject;
 use crate::workload::{DIGEST, RSA_KEYS, Workload};
 
 /// A multiple of every kernel's batch.
-const AT_ONCE: u64 = 8;
+pub(crate) const AT_ONCE: u64 = 16;
 /// A device needs more in flight to hide its latency.
 const AT_ONCE_ON_DEVICE: u64 = 32;
 
