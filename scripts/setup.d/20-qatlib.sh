@@ -19,3 +19,6 @@ if [[ ! -e $TOOLS/qatlib/24.02 ]] && host_has_24_02; then
 fi
 unpack_debs trixie "$TOOLS/qatlib/24.02" "${packages[@]}"
 unpack_debs forky "$TOOLS/qatlib/26.08" "${packages[@]}"
+# qatmgr, which hands out the virtual functions on a host, must be of the library's own version.
+unpack_debs trixie "$TOOLS/qatlib/24.02-service" qatlib-service
+unpack_debs forky "$TOOLS/qatlib/26.08-service" qatlib-service

@@ -3,9 +3,13 @@
 //! That is 24.02, or 26.08 when `QAT_MODEL_LIBQAT=26.08` is in the environment. This crate is apart from
 //! `qat-model` because linking that one would put its replacements for libc functions into a test itself.
 
+mod qatmgr;
+
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+
+pub use qatmgr::Qatmgr;
 
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 /// Marks the process that [`in_subprocess`] started, and holds its settings.

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use rustix::io::Errno;
 
 use crate::settings::SETTINGS;
-use crate::{Result, Violation};
+use crate::{Result, Violation, stats};
 
 /// Mappings by the first address that the device uses for them.
 #[derive(Default)]
@@ -30,6 +30,7 @@ impl Iommu {
         if SETTINGS.pin_limit.is_some_and(|limit| pinned + size > limit) {
             return Err(Errno::NOMEM);
         }
+        stats::PINNED_MIB.raise_to((pinned + size) >> 20);
         self.0.insert(iova, Mapping { host_address, size });
         Ok(())
     }

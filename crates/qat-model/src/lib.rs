@@ -10,8 +10,15 @@ mod device;
 mod dma;
 mod firmware;
 mod host;
+mod layout;
 mod settings;
 mod stats;
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+/// Times in the settings count from here.
+static LOADED_AT: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// Something that a real device would answer with corruption or silence.
 #[derive(Debug)]

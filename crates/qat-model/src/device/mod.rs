@@ -6,7 +6,7 @@ pub(crate) mod registers;
 mod schedule;
 mod thread;
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::time::Instant;
 
 use rustix::io::Errno;
@@ -17,18 +17,24 @@ use self::registers::Registers;
 use self::schedule::{Request, Schedule};
 pub(crate) use self::thread::{answer_mailboxes, forget_after_fork, lock};
 use crate::dma::Iommu;
-use crate::settings::SETTINGS;
-use crate::{Result, firmware, stats};
-
-const BANKS: usize = 4;
+use crate::layout::BANKS;
+use crate::settings::{Presence, SETTINGS};
+use crate::{LOADED_AT, Result, firmware, is_every, layout, stats};
 
 pub(crate) struct Device {
     pub(crate) iommu: Iommu,
     /// `None` while a VF is not open.
     pub(crate) vfs: Vec<Option<Vf>>,
     schedule: Schedule,
-    /// The VF that was reset, and when it can be opened again.
-    outage: Option<(usize, Instant)>,
+    /// The registers of the VFs that are not open. They are all made at once, so that none looks like a leak.
+    idle: Vec<Option<Registers>>,
+    /// The descriptor through which each VF's group was last opened.
+    pub(crate) holders: Vec<Option<RawFd>>,
+    /// Whether each VF's group is in the container.
+    pub(crate) contained: Vec<bool>,
+    /// When each VF was last reset.
+    reset_at: Vec<Option<Instant>>,
+    hung_at: Option<Instant>,
 }
 
 pub(crate) struct Vf {
@@ -49,18 +55,41 @@ enum Health {
 
 impl Device {
     fn new() -> Self {
-        let vfs = SETTINGS.vfs.iter().map(|_| None).collect();
-        Self { iommu: Iommu::default(), vfs, schedule: Schedule::default(), outage: None }
+        let count = SETTINGS.vfs.len();
+        Self {
+            iommu: Iommu::default(),
+            vfs: (0..count).map(|_| None).collect(),
+            schedule: Schedule::default(),
+            idle: (0..count).map(|_| Registers::new().ok()).collect(),
+            holders: vec![None; count],
+            contained: vec![false; count],
+            reset_at: vec![None; count],
+            hung_at: None,
+        }
+    }
+
+    /// A reset destroys a device's VFs and makes them anew, and nothing binds the new ones unless it was arranged.
+    pub(crate) fn presence(&self) -> Vec<Presence> {
+        let presence = |reset_at: &Option<Instant>| match reset_at.map(|at| at.elapsed()) {
+            _ if LOADED_AT.elapsed() < SETTINGS.absent => Presence::Gone,
+            Some(age) if age < SETTINGS.down => Presence::Gone,
+            Some(age) if SETTINGS.mended.is_none_or(|mended| age < SETTINGS.down + mended) => {
+                SETTINGS.after_reset
+            }
+            _ => Presence::Usable,
+        };
+        self.reset_at.iter().map(presence).collect()
     }
 
     pub(crate) fn open(&mut self, index: usize) -> Result<OwnedFd, Errno> {
-        if self.outage.is_some_and(|(vf, end)| vf == index && Instant::now() < end) {
+        let is_broken = index == self.vfs.len() - 1 && LOADED_AT.elapsed() < SETTINGS.broken;
+        if is_broken || self.presence()[index] != Presence::Usable {
             return Err(Errno::NODEV);
         }
         let vf = match &mut self.vfs[index] {
             Some(vf) => vf,
             closed => closed.insert(Vf {
-                registers: Registers::new()?,
+                registers: self.idle[index].take().ok_or(Errno::NOMEM)?,
                 interrupt: None,
                 banks: std::array::from_fn(|bank| Bank::new(bank, SETTINGS.vfs[index].of_bank(bank))),
                 health: Health::Running,
@@ -71,8 +100,15 @@ impl Device {
     }
 
     pub(crate) fn release(&mut self, index: usize) {
-        self.vfs[index] = None;
+        if let Some(vf) = self.vfs[index].take() {
+            vf.registers.clear();
+            self.idle[index] = Some(vf.registers);
+        }
         self.schedule.discard(index);
+        // A container forgets its mappings with its last group.
+        if std::mem::take(&mut self.contained[index]) && !self.contained.contains(&true) {
+            self.iommu = Iommu::default();
+        }
     }
 
     fn answer_mailboxes(&self) -> Result<bool> {
@@ -111,17 +147,32 @@ impl Device {
             {
                 took = true;
                 let number = stats::REQUESTS.increment();
-                if number == SETTINGS.reset_after {
-                    vf.fail();
-                    self.schedule.discard(index);
-                    self.outage = Some((index, now + SETTINGS.down));
+                stats::record_use(index, bank);
+                if number == SETTINGS.reset_after || is_every(number, SETTINGS.reset_every) {
+                    self.fail(layout::device_of(index), now);
                     return Ok(true);
                 }
-                let may_fail = number > SETTINGS.healthy_first;
+                if SETTINGS.hang_vf == Some(index) && number > SETTINGS.hang_after {
+                    let hung_for = now - *self.hung_at.get_or_insert(now);
+                    if SETTINGS.hang.is_none_or(|hang| hung_for < hang) {
+                        continue;
+                    }
+                }
+                let may_fail =
+                    number > SETTINGS.healthy_first && SETTINGS.faulty_vf.is_none_or(|vf| vf == index);
                 self.schedule.accept(Request { vf: index, bank, descriptor, may_fail }, number, now);
             }
         }
         Ok(took)
+    }
+
+    /// A fatal error takes all of a device's VFs.
+    fn fail(&mut self, device: usize, now: Instant) {
+        for index in (0..self.vfs.len()).filter(|&index| layout::device_of(index) == device) {
+            self.vfs[index].iter_mut().for_each(Vf::fail);
+            self.schedule.discard(index);
+            self.reset_at[index] = Some(now);
+        }
     }
 }
 
@@ -156,7 +207,8 @@ impl Vf {
     }
 
     fn notify(&mut self) {
-        if self.health == Health::Failed && !mailbox::is_unread(&self.registers.mailbox) {
+        if self.health == Health::Failed && !SETTINGS.no_reset && !mailbox::is_unread(&self.registers.mailbox)
+        {
             self.health = Health::Restarting;
             mailbox::post(&self.registers.mailbox, Message::Restarting, 0);
         }

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::fs::{self, MemfdFlags};
 use rustix::io::Errno;
@@ -30,12 +30,21 @@ pub(crate) fn region_offset(index: u32) -> u64 {
 }
 
 impl Registers {
+    /// The file is named as the kernel names a device's.
     pub(super) fn new() -> Result<Self, Errno> {
-        let file = fs::memfd_create("qat-model", MemfdFlags::CLOEXEC)?;
+        let file = fs::memfd_create("[vfio-device]", MemfdFlags::CLOEXEC)?;
         fs::ftruncate(&file, region_offset(REGION_COUNT - 1) + CONFIGURATION_SIZE)?;
         let status = fs::fstat(&file)?;
         let [banks, mailbox] = MAPPABLE_REGIONS.map(|index| Region::map(&file, index));
         Ok(Self { file_id: (status.st_dev, status.st_ino), banks: banks?, mailbox: mailbox?, file })
+    }
+
+    /// As a reset of the function does.
+    pub(super) fn clear(&self) {
+        for offset in (0..REGION_SIZE).step_by(4) {
+            self.banks.at(offset).store(0, Ordering::SeqCst);
+            self.mailbox.at(offset).store(0, Ordering::SeqCst);
+        }
     }
 }
 

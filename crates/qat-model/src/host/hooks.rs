@@ -7,12 +7,13 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
 use std::os::fd::BorrowedFd;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use super::tree::{self, FileId, Node};
 use super::vfio;
-use crate::settings::SETTINGS;
-use crate::{device, stats};
+use crate::settings::{Presence, SETTINGS};
+use crate::{LOADED_AT, device, stats};
 
 /// libqat waits for each mailbox answer with a `usleep` of at most this long.
 const MAILBOX_WAIT_US: c_uint = 100;
@@ -22,6 +23,7 @@ const MAILBOX_WAIT_US: c_uint = 100;
 static ON_LOAD: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
+    LazyLock::force(&LOADED_AT);
     // SAFETY: both handlers live as long as the process, since a preloaded library is never unloaded.
     unsafe {
         libc::pthread_atfork(None, None, Some(device::forget_after_fork));
@@ -48,27 +50,62 @@ macro_rules! next {
     }};
 }
 
-/// Defines hooks whose first argument is a path.
+/// Defines hooks whose first argument is a path. `$then` is given that path and libc's result.
 macro_rules! redirected {
-    ($($name:ident(path $(, $argument:ident: $type:ty)*) -> $result:ty;)*) => {$(
+    ($($name:ident(path $(, $argument:ident: $type:ty)*) -> $result:ty $(, $then:ident)?;)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(path: *const c_char $(, $argument: $type)*) -> $result {
+        unsafe extern "C" fn $name(asked: *const c_char $(, $argument: $type)*) -> $result {
             // SAFETY: libc's contract makes a non-null path a C string.
-            let stand_in = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }).and_then(tree::redirect);
-            let path = stand_in.as_ref().map_or(path, |path| path.as_ptr());
-            next!($name(path: *const c_char $(, $argument: $type)*) -> $result)
+            let name = (!asked.is_null()).then(|| unsafe { CStr::from_ptr(asked) });
+            let stand_in = name.and_then(tree::redirect);
+            let path = stand_in.as_ref().map_or(asked, |path| path.as_ptr());
+            let result = next!($name(path: *const c_char $(, $argument: $type)*) -> $result);
+            $(let result = $then(name, result);)?
+            result
         }
     )*};
 }
 
 redirected! {
-    open(path, flags: c_int, mode: c_uint) -> c_int;
-    open64(path, flags: c_int, mode: c_uint) -> c_int;
-    __open64_2(path, flags: c_int) -> c_int;
+    open(path, flags: c_int, mode: c_uint) -> c_int, hold_group;
+    open64(path, flags: c_int, mode: c_uint) -> c_int, hold_group;
+    __open64_2(path, flags: c_int) -> c_int, hold_group;
     fopen64(path, mode: *const c_char) -> *mut c_void;
     opendir(path) -> *mut libc::DIR;
     scandir64(path, list: *mut c_void, filter: *mut c_void, compare: *mut c_void) -> c_int;
     stat64(path, status: *mut c_void) -> c_int;
+    unlink(path) -> c_int;
+}
+
+/// A group has one holder at a time, and its VF is reset when the holder lets go.
+fn hold_group(path: Option<&CStr>, fd: c_int) -> c_int {
+    let Some(vf) = path.and_then(tree::group_at).filter(|_| fd >= 0) else { return fd };
+    let mut device = device::lock();
+    let is_holding = |holder| holder != fd && file_id(holder).and_then(tree::node) == Some(Node::Group(vf));
+    let errno = if device.presence()[vf] == Presence::Unreadable {
+        libc::EACCES
+    } else if device.holders[vf].is_some_and(is_holding) {
+        libc::EBUSY
+    } else {
+        device.holders[vf] = Some(fd);
+        device.release(vf);
+        return fd;
+    };
+    // SAFETY: the descriptor was opened only now, and the caller never sees it.
+    unsafe { libc::close(fd) };
+    fail(errno)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn faccessat(directory: c_int, asked: *const c_char, mode: c_int, flags: c_int) -> c_int {
+    // SAFETY: libc's contract makes a non-null path a C string.
+    let name = (!asked.is_null()).then(|| unsafe { CStr::from_ptr(asked) });
+    if name.and_then(tree::group_at).is_some_and(|vf| device::lock().presence()[vf] == Presence::Unreadable) {
+        return fail(libc::EACCES);
+    }
+    let stand_in = name.and_then(tree::redirect);
+    let path = stand_in.as_ref().map_or(asked, |path| path.as_ptr());
+    next!(faccessat(directory: c_int, path: *const c_char, mode: c_int, flags: c_int) -> c_int)
 }
 
 /// libqat 24.02 ignores a group if any entry follows its device, even `.` or `..`.
@@ -108,18 +145,26 @@ extern "C" fn usleep(microseconds: c_uint) -> c_int {
     next!(usleep(microseconds: c_uint) -> c_int)
 }
 
-/// Keeps libqat away from a real qatmgr, so that it configures itself from the model's files.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn connect(fd: c_int, address: *const libc::sockaddr, length: libc::socklen_t) -> c_int {
-    if !address.is_null() {
-        // SAFETY: libc's contract makes `length` bytes readable.
-        let bytes = unsafe { std::slice::from_raw_parts(address.cast::<u8>(), length as usize) };
-        let path = bytes.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes());
-        if path.is_some_and(|path| path.starts_with(b"/run/qat/qatmgr.sock")) {
-            return fail(libc::ENOENT);
+/// Defines hooks that give qatmgr's socket its stand-in, which keeps libqat away from a real one.
+macro_rules! readdressed {
+    ($($name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(fd: c_int, asked: *const libc::sockaddr, length: libc::socklen_t) -> c_int {
+            // SAFETY: libc's contract makes `length` bytes readable.
+            let bytes = (!asked.is_null()).then(|| unsafe { std::slice::from_raw_parts(asked.cast(), length as usize) });
+            let stand_in = bytes.and_then(redirect_socket);
+            let (address, length) = stand_in.as_ref().map_or((asked, length), |it| (it.as_ptr().cast(), it.len() as _));
+            next!($name(fd: c_int, address: *const libc::sockaddr, length: libc::socklen_t) -> c_int)
         }
-    }
-    next!(connect(fd: c_int, address: *const libc::sockaddr, length: libc::socklen_t) -> c_int)
+    )*};
+}
+
+readdressed!(bind, connect);
+
+fn redirect_socket(address: &[u8]) -> Option<Vec<u8>> {
+    let family = (libc::AF_UNIX as u16).to_ne_bytes();
+    let stand_in = tree::redirect(CStr::from_bytes_until_nul(address.strip_prefix(&family)?).ok()?)?;
+    Some([&family, stand_in.as_bytes_with_nul()].concat())
 }
 
 fn file_id(fd: c_int) -> Option<FileId> {

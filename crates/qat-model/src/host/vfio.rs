@@ -29,6 +29,7 @@ const IOMMU_MAP_DMA: c_ulong = BASE + 13;
 const IOMMU_UNMAP_DMA: c_ulong = BASE + 14;
 
 const GROUP_VIABLE: u32 = 1;
+const GROUP_CONTAINED: u32 = 2;
 const IRQ_EVENTFD: u32 = 1;
 const REGION_READ_WRITE_MMAP: u32 = 0b111;
 
@@ -70,9 +71,12 @@ fn on_container(request: c_ulong, argument: &Argument) -> Answer {
 }
 
 fn on_group(vf: usize, request: c_ulong, argument: &Argument) -> Answer {
+    let is_contained = device::lock().contained[vf];
     match request {
-        GROUP_GET_STATUS => argument.set(4, GROUP_VIABLE),
-        GROUP_SET_CONTAINER => {}
+        GROUP_GET_STATUS => argument.set(4, GROUP_VIABLE | if is_contained { GROUP_CONTAINED } else { 0 }),
+        GROUP_SET_CONTAINER if is_contained => return Err(Errno::INVAL),
+        GROUP_SET_CONTAINER => device::lock().contained[vf] = true,
+        GROUP_UNSET_CONTAINER | GROUP_GET_DEVICE_FD if !is_contained => return Err(Errno::INVAL),
         GROUP_UNSET_CONTAINER => device::lock().release(vf),
         GROUP_GET_DEVICE_FD => {
             let file = device::lock().open(vf)?;
