@@ -81,6 +81,8 @@ fn under_valgrind(files: &Scratch, shortfall: usize) -> Command {
     let model = command.get_envs().find_map(|(name, value)| value.filter(|_| name == "LD_PRELOAD")).unwrap();
     command.env("LD_PRELOAD", format!("{shim}:{}", model.display()));
     command.args(["--quiet", "--show-error-list=yes", "--fair-sched=yes", "--vgdb=no", "--num-callers=24"]);
+    // libqat is unloaded after each run, and the suppressions name its functions.
+    command.arg("--keep-debuginfo=yes");
     command.args(["--leak-check=full", "--show-leak-kinds=definite", "--errors-for-leak-kinds=definite"]);
     command.arg(format!("--suppressions={}", files.write("suppressions", include_str!("memcheck.supp"))));
     command.arg(format!("--error-exitcode={FOUND}")).arg(Terminator::binary());

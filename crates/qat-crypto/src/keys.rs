@@ -100,7 +100,6 @@ pub(crate) struct EcParts {
     pub(crate) scalar: Secret,
     pub(crate) point: Vec<u8>,
     pub(crate) in_software: Form,
-    pub(crate) on_device: Form,
 }
 
 impl EcKey {
@@ -123,13 +122,7 @@ impl EcKey {
     }
 
     pub(crate) fn from_parts(group: Group, scalar: Secret, point: Vec<u8>) -> Self {
-        Self(Arc::new(EcParts {
-            group,
-            scalar,
-            point,
-            in_software: Form::default(),
-            on_device: Form::default(),
-        }))
+        Self(Arc::new(EcParts { group, scalar, point, in_software: Form::default() }))
     }
 
     /// A copy with a reference count and backend forms of its own.

@@ -1,9 +1,9 @@
 //! Crypto operations as futures, on Intel QuickAssist (QAT), in SIMD lanes or in scalar code.
 //!
 //! A device or a vector unit pays only when many operations are in flight, so each operation is a future and a
-//! [`Dispatcher`] decides where it runs. Offload is never why an operation fails: when a device is full, slow,
-//! reset or absent, the work is done on the CPU and counted in [`Stats`]. So is work whose result is found to be
-//! wrong. Every RSA result is checked; other algorithms are compared with software on their first use.
+//! [`Dispatcher`] decides where it runs. An operation does not fail because a device is full, slow,
+//! reset or absent: the work is done on the CPU and counted in [`Stats`]. So is work whose result is found to be
+//! wrong. Every RSA result is checked; other algorithms are compared with software on their first use, and now and then.
 //!
 //! ```
 //! use openssl::{pkey::PKey, rsa::Rsa, sha::sha256};
@@ -58,6 +58,6 @@ pub use multibuffer::audit::constant_time_check;
 pub use multibuffer::fuzz as fuzz_kernels;
 pub use names::{Backend, BackendChoice, DeviceState, ExchangeTiming, Fallback, Operation};
 pub use pending::Pending;
-pub use qat::Instance;
+pub use qat::{DeviceStats, Instance, log_library_output};
 pub use settings::Settings;
 pub use stats::{Histogram, Stats};

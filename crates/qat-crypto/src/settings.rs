@@ -32,6 +32,9 @@ pub struct Settings {
     /// With [`BackendChoice::Auto`], work spills to the CPU once the device takes longer than this.
     /// 5 ms by default.
     pub latency_budget: Duration,
+    /// With [`BackendChoice::Auto`], the longest that [`Engine::start`](crate::Engine::start) waits for a device
+    /// to start. One that takes longer, or appears later, is used from then on. 10 s by default.
+    pub device_wait: Duration,
 }
 
 impl Default for Settings {
@@ -44,6 +47,7 @@ impl Default for Settings {
             bulk_threshold: 2048,
             deadline: Duration::from_millis(250),
             latency_budget: Duration::from_millis(5),
+            device_wait: Duration::from_secs(10),
         }
     }
 }

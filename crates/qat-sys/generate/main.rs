@@ -36,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .allowlist_function(QAT_FUNCTIONS.join("|"))
         .allowlist_var("CPA_STATUS_(SUCCESS|FAIL|RETRY|RESOURCE|INVALID_PARAM|FATAL|UNSUPPORTED|RESTARTING)");
     let usdm = builder(oldest, "qae_mem", "Usdm")
-        .allowlist_function("qaeMem(Alloc|FreeNonZero)NUMA|qaeVirtToPhysNUMA");
+        .allowlist_function("qaeMem(Alloc|FreeNonZero)NUMA|qaeVirtToPhysNUMA|qaeUnregisterDevice");
     let events = builder(newest, "cpa", "Events")
         .allowlist_recursively(false)
         .allowlist_function("cpaInstanceSetResponseMode")

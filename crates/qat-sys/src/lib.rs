@@ -46,7 +46,9 @@ impl Library {
         LOADED.get_or_init(Self::open).as_ref().map_err(Clone::clone)
     }
 
-    fn open() -> Result<Self, LoadError> {
+    /// Opens the libraries until the value is dropped, after which none of their functions may be called. Once nobody
+    /// holds libqat it is unloaded, and the next opening finds its static variables new.
+    pub fn open() -> Result<Self, LoadError> {
         // SAFETY: the sonames fix the signatures that the tables declare, and the libraries'
         // initialisers have no preconditions.
         unsafe {

@@ -7,52 +7,72 @@
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use qat_sys::{CpaFlatBuffer, Library};
+use qat_sys::{CpaFlatBuffer, Usdm};
 
 use super::lock;
 
 /// What the device reads fastest, and what a cipher context needs. Before 26.02 qatlib also pads ChaCha20's
 /// additional data in place to a multiple of this.
 const ALIGNMENT: usize = 64;
-/// A key or public-key request; a short record; a full record; a deflate chunk with its worst-case output.
+/// A public-key request; a short record; a full record; a deflate chunk with its worst-case output.
 const BLOCK_SIZES: [usize; 4] = [2 << 10, 8 << 10, 24 << 10, 160 << 10];
-/// A multiple of every block size. Two fit, with their header, in one of the allocator's 2 MiB pages.
-const SLAB_SIZE: usize = 960 << 10;
-/// 30 MiB for each pool: 15,000 keys, or a full symmetric ring and 100 deflate chunks.
-const MAX_SLABS: usize = 32;
+/// What one block size takes from a slab at a time: a multiple of every size.
+const PART_SIZE: usize = 480 << 10;
+/// The allocator pins pages of this size.
+const PAGE_SIZE: usize = 2 << 20;
+/// As many parts as fit in a page beside its header. No two slabs share a page, so each can be on its own node.
+const SLAB_SIZE: usize = 4 * PART_SIZE;
+/// 32 MiB for each virtual function: both cipher rings full of records, or 200 deflate chunks.
+const MAX_SLABS_OF_POOL: usize = 16;
+/// 256 MiB for the process, however many workers and virtual functions it has.
+const MAX_SLABS: usize = 128;
 /// A refusal to pin memory is slow, and qatlib prints each one.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+/// The slabs that have been taken from the allocator and not given back.
+static SLABS: AtomicUsize = AtomicUsize::new(0);
 /// The slabs of pools that are gone, until [`free_retired`].
 static RETIRED: Mutex<Vec<Address>> = Mutex::new(Vec::new());
+
+/// The bytes that our own pools have pinned. qatlib's rings come on top.
+pub(super) fn pinned_bytes() -> usize {
+    SLABS.load(Relaxed) * PAGE_SIZE
+}
 
 /// Gives back the memory of pools that have been dropped.
 ///
 /// While it starts, stops or resets a device, qatlib walks its lists of pages without the allocator's lock. That
-/// is just when workers drop their pools, so they leave the freeing to the supervisor.
+/// is just when workers let go of a session's pools, so they leave the freeing to the supervisor.
 ///
 /// # Safety
 /// Only the thread that starts the library and polls its events may call this.
-pub(super) unsafe fn free_retired(library: &Library) {
+pub(super) unsafe fn free_retired(usdm: &Usdm) {
     let slabs = std::mem::take(&mut *lock(&RETIRED));
     for slab in slabs {
         let mut pointer = slab.0.as_ptr().cast::<c_void>();
         // SAFETY: the slab came from this allocator. Each block kept its store alive, so none is in use.
-        unsafe { library.usdm.qaeMemFreeNonZeroNUMA(&mut pointer) };
+        unsafe { usdm.qaeMemFreeNonZeroNUMA(&mut pointer) };
+        SLABS.fetch_sub(1, Relaxed);
     }
 }
 
 /// Pinned memory, taken from qatlib a slab at a time: its allocator costs more than a request does.
+///
+/// Each virtual function has one, so the memory is beside the device and does not grow with the workers.
 #[derive(Clone)]
 pub(super) struct Pool(Arc<Mutex<Store>>);
 
 struct Store {
-    library: &'static Library,
+    usdm: Arc<Usdm>,
     node: u32,
     slabs: Vec<Address>,
+    /// The parts that no size has taken yet.
+    parts: Vec<Address>,
     /// For each size, the blocks that are not in use. They hold only zeros.
     free: [Vec<Address>; BLOCK_SIZES.len()],
     refused_at: Option<Instant>,
@@ -67,9 +87,9 @@ unsafe impl Send for Address {}
 unsafe impl Sync for Address {}
 
 impl Pool {
-    pub(super) fn new(library: &'static Library, node: u32) -> Self {
-        let store = Store { library, node, slabs: Vec::new(), free: Default::default(), refused_at: None };
-        Self(Arc::new(Mutex::new(store)))
+    pub(super) fn new(usdm: Arc<Usdm>, node: u32) -> Self {
+        let (slabs, parts, free) = Default::default();
+        Self(Arc::new(Mutex::new(Store { usdm, node, slabs, parts, free, refused_at: None })))
     }
 
     /// A zeroed block of at least `size` bytes.
@@ -85,21 +105,64 @@ impl Pool {
 
 impl Store {
     fn grow(&mut self, class: usize) {
-        if self.slabs.len() == MAX_SLABS || self.refused_at.is_some_and(|at| at.elapsed() < RETRY_AFTER) {
-            return;
+        if self.parts.is_empty()
+            && let Some(slab) = self.pin_slab()
+        {
+            self.slabs.push(slab);
+            self.parts.extend(slab.divide(SLAB_SIZE, PART_SIZE));
         }
+        self.free[class]
+            .extend(self.parts.pop().into_iter().flat_map(|it| it.divide(PART_SIZE, BLOCK_SIZES[class])));
+    }
+
+    fn pin_slab(&mut self) -> Option<Address> {
+        if self.slabs.len() == MAX_SLABS_OF_POOL
+            || self.refused_at.is_some_and(|at| at.elapsed() < RETRY_AFTER)
+        {
+            return None;
+        }
+        SLABS.fetch_update(Relaxed, Relaxed, |slabs| (slabs < MAX_SLABS).then_some(slabs + 1)).ok()?;
         // SAFETY: the call takes plain numbers.
-        let slab = unsafe { self.library.usdm.qaeMemAllocNUMA(SLAB_SIZE, self.node as i32, ALIGNMENT) };
-        let Some(slab) = NonNull::new(slab.cast::<u8>()) else {
+        let allocate = || unsafe { self.usdm.qaeMemAllocNUMA(SLAB_SIZE, self.node as i32, ALIGNMENT) };
+        let Some(slab) = NonNull::new(on_node(self.node, allocate).cast::<u8>()) else {
+            SLABS.fetch_sub(1, Relaxed);
             self.refused_at = Some(Instant::now());
-            return;
+            return None;
         };
         // SAFETY: the allocation is SLAB_SIZE bytes long, and ours alone.
         unsafe { slab.write_bytes(0, SLAB_SIZE) };
-        self.slabs.push(Address(slab));
-        let offsets = (0..SLAB_SIZE).step_by(BLOCK_SIZES[class]).rev();
-        // SAFETY: every offset is inside the slab.
-        self.free[class].extend(offsets.map(|offset| Address(unsafe { slab.add(offset) })));
+        Some(Address(slab))
+    }
+}
+
+impl Address {
+    /// The pieces of the `length` bytes that begin here, last first.
+    fn divide(self, length: usize, piece: usize) -> impl Iterator<Item = Self> {
+        (0..length)
+            .step_by(piece)
+            .rev()
+            .map(move |offset| Self(self.0.map_addr(|at| at.saturating_add(offset))))
+    }
+}
+
+/// qatlib's allocator ignores its node argument: pages land where the thread's memory policy says. Where that may
+/// not be set, as in most containers, they land on the thread's own node.
+fn on_node<R>(node: u32, allocate: impl FnOnce() -> R) -> R {
+    const NODES: usize = 1024;
+    let (mut mode, mut before, mut wanted) = (0i32, [0u64; NODES / 64], [0u64; NODES / 64]);
+    wanted[node as usize % NODES / 64] = 1 << (node % 64);
+    // SAFETY: each mask has room for NODES bits, and the mode is written to a local.
+    unsafe {
+        let is_set =
+            libc::syscall(libc::SYS_get_mempolicy, &raw mut mode, &raw mut before, NODES, 0usize, 0usize)
+                == 0
+                && libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_PREFERRED, &raw const wanted, NODES)
+                    == 0;
+        let allocated = allocate();
+        if is_set {
+            libc::syscall(libc::SYS_set_mempolicy, mode, &raw const before, NODES);
+        }
+        allocated
     }
 }
 
@@ -109,7 +172,7 @@ impl Drop for Store {
     }
 }
 
-/// Pinned memory for one request or key, handed out from the front. It is wiped when dropped.
+/// Pinned memory for one request, handed out from the front. It is wiped when dropped.
 ///
 /// It never moves, so it also holds the structures that qatlib keeps pointers to until a request completes.
 pub(super) struct Block {

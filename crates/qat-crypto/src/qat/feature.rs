@@ -1,5 +1,9 @@
 //! What a device can be asked to do, and the limits of its firmware.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::work::Work;
 use crate::{Aead, Group, Hash, Operation};
 
@@ -131,5 +135,19 @@ impl Features {
 
     pub(super) fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+}
+
+/// The features of a device that may come up at any time. Clones see them grow.
+#[derive(Clone, Default)]
+pub(crate) struct Offered(Arc<AtomicU16>);
+
+impl Offered {
+    pub(crate) fn get(&self) -> Features {
+        Features(self.0.load(Relaxed))
+    }
+
+    pub(crate) fn add(&self, features: Features) {
+        self.0.fetch_or(features.0, Relaxed);
     }
 }

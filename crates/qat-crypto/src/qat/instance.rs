@@ -5,11 +5,13 @@
 use std::ffi::c_void;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 use qat_sys as sys;
 use qat_sys::{CpaInstanceHandle, CpaStatus, Library};
 
-use super::ring::{Handle, Ring};
+use super::access::{Access, Handle, check, query};
+use super::ring::Ring;
 use super::{Feature, Features, Service};
 use crate::Operation;
 
@@ -25,6 +27,8 @@ pub struct Instance {
     pub library_version: String,
     /// The virtual function's PCI bus, device and function, as in `6b:00.1`.
     pub address: String,
+    /// The same with the PCI domain before it, as in `0000:6b:00.1`. Metrics and logs name a device by this.
+    pub device: String,
     /// The NUMA node that the device is attached to.
     pub numa_node: u32,
     /// The operations for which it has at least one algorithm.
@@ -33,23 +37,36 @@ pub struct Instance {
     pub event_mode: bool,
 }
 
-/// An instance that has been started.
+impl Instance {
+    pub(super) fn is_from_26_08(&self) -> bool {
+        let numbers = self
+            .library_version
+            .trim_start_matches("Version ")
+            .split('.')
+            .map_while(|it| it.parse::<u32>().ok());
+        numbers.ge([26, 8])
+    }
+}
+
+/// An instance that has been started. Its description still has the node that qatlib reports, and no device.
 pub(super) struct Started {
     pub(super) description: Instance,
     /// qatlib's number for the virtual function.
     pub(super) function: u16,
+    /// qatlib's number for the physical function, or in a virtual machine for the virtual one.
+    pub(super) package: u16,
     pub(super) rings: Vec<Ring>,
     /// A copy of the virtual function's eventfd, since qatlib closes its own at a reset.
     pub(super) signal: Option<OwnedFd>,
     pub(super) stop: Stop,
 }
 
-pub(super) struct Stop(unsafe extern "C" fn(CpaInstanceHandle) -> CpaStatus, Handle);
+pub(super) struct Stop(unsafe extern "C" fn(CpaInstanceHandle) -> CpaStatus, pub(super) Handle);
 
 impl Stop {
     /// # Safety
     /// The library must not have been stopped since the instance was started.
-    pub(super) unsafe fn run(&self) {
+    pub(super) unsafe fn run(self) {
         // SAFETY: as the caller promises. It fails during a reset, when the instance is stopped already.
         unsafe { self.0(self.1.0) };
     }
@@ -63,7 +80,7 @@ pub(super) type Listener =
 ///
 /// # Safety
 /// The library must have been started, and the listener's argument must stay valid until it is stopped.
-pub(super) unsafe fn start_all(library: &'static Library, listener: Listener) -> Vec<Started> {
+pub(super) unsafe fn start_all(library: &Arc<Library>, listener: Listener) -> Vec<Started> {
     let qat = &library.qat;
     // SAFETY: as the caller promises; each handle is of the kind that the function given it expects.
     unsafe {
@@ -73,16 +90,6 @@ pub(super) unsafe fn start_all(library: &'static Library, listener: Listener) ->
             .chain(compression.into_iter().filter_map(|handle| start_compression(library, handle, listener)))
             .collect()
     }
-}
-
-/// How many instances the library has.
-///
-/// # Safety
-/// The library must have been started.
-pub(super) unsafe fn count(library: &Library) -> u32 {
-    let counters = [library.qat.cpaCyGetNumInstances, library.qat.cpaDcGetNumInstances];
-    // SAFETY: as the caller promises; the number is written to a local.
-    counters.iter().filter_map(|count| query(|number| unsafe { count(number) })).map(u32::from).sum()
 }
 
 unsafe fn list(
@@ -100,7 +107,7 @@ unsafe fn list(
 }
 
 unsafe fn start_crypto(
-    library: &'static Library,
+    library: &Arc<Library>,
     handle: CpaInstanceHandle,
     listener: Listener,
 ) -> Option<Started> {
@@ -112,13 +119,13 @@ unsafe fn start_crypto(
         let mut rings = Vec::new();
         let asymmetric = asymmetric_features(&general);
         if asymmetric != Features::default() {
-            rings.push(Ring::new(library, Handle(handle), Service::Asymmetric, asymmetric, 0));
+            rings.push(Ring::new(Access::new(library, handle, 0), Service::Asymmetric, asymmetric));
         }
         if is(general.symSupported) {
             let symmetric = query(|capabilities| qat.cpaCySymQueryCapabilities(handle, capabilities))?;
             let metadata = query(|size| qat.cpaCyBufferListGetMetaSize(handle, 1, size))?;
             let features = symmetric_features(&general, &symmetric);
-            rings.push(Ring::new(library, Handle(handle), Service::Symmetric, features, metadata));
+            rings.push(Ring::new(Access::new(library, handle, metadata), Service::Symmetric, features));
         }
         let service = match &rings[..] {
             [] => return None,
@@ -130,12 +137,12 @@ unsafe fn start_crypto(
         check(qat.cpaCySetAddressTranslation(handle, Some(library.usdm.qaeVirtToPhysNUMA)))?;
         check(qat.cpaCyStartInstance(handle))?;
         let signal = enable_events(library, handle, service, qat.icp_sal_CyGetFileDescriptor);
-        Some(describe(library, &info, rings, signal, Stop(qat.cpaCyStopInstance, Handle(handle))))
+        Some(describe(&info, rings, signal, Stop(qat.cpaCyStopInstance, Handle(handle))))
     }
 }
 
 unsafe fn start_compression(
-    library: &'static Library,
+    library: &Arc<Library>,
     handle: CpaInstanceHandle,
     listener: Listener,
 ) -> Option<Started> {
@@ -159,8 +166,8 @@ unsafe fn start_compression(
         let service = sys::CPA_ACC_SVC_TYPE_DATA_COMPRESSION;
         let signal = enable_events(library, handle, service, qat.icp_sal_DcGetFileDescriptor);
         let features = Features::from_flags(&[(Feature::Deflate, true)]);
-        let rings = vec![Ring::new(library, Handle(handle), Service::Compression, features, metadata)];
-        Some(describe(library, &info, rings, signal, Stop(qat.cpaDcStopInstance, Handle(handle))))
+        let rings = vec![Ring::new(Access::new(library, handle, metadata), Service::Compression, features)];
+        Some(describe(&info, rings, signal, Stop(qat.cpaDcStopInstance, Handle(handle))))
     }
 }
 
@@ -200,13 +207,7 @@ fn symmetric_features(general: &sys::CpaCyCapabilitiesInfo, can: &sys::CpaCySymC
     ])
 }
 
-fn describe(
-    library: &Library,
-    info: &sys::CpaInstanceInfo2,
-    rings: Vec<Ring>,
-    signal: Option<OwnedFd>,
-    stop: Stop,
-) -> Started {
+fn describe(info: &sys::CpaInstanceInfo2, rings: Vec<Ring>, signal: Option<OwnedFd>, stop: Stop) -> Started {
     let text = |bytes: &[u8]| {
         String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
     };
@@ -217,32 +218,20 @@ fn describe(
         name: text(&info.instName),
         part: text(&info.partName),
         library_version: text(&info.swVersion),
-        numa_node: numa_node(library, info.nodeAffinity, &address),
+        numa_node: info.nodeAffinity,
+        device: String::new(),
         address,
         operations: Operation::ALL.iter().copied().filter(is_served).collect(),
         event_mode: signal.is_some(),
     };
-    Started { description, function: info.physInstId.acceleratorId, rings, signal, stop }
-}
-
-/// Older versions of qatlib report the PCI domain as the node, so there the kernel is asked.
-fn numa_node(library: &Library, reported: u32, address: &str) -> u32 {
-    let from_sysfs = || {
-        let node =
-            std::fs::read_to_string(format!("/sys/bus/pci/devices/{reported:04x}:{address}/numa_node"));
-        node.ok()?.trim().parse().ok()
-    };
-    library.events.is_none().then(from_sysfs).flatten().unwrap_or(reported)
-}
-
-/// Runs a function that answers through a pointer.
-pub(super) fn query<T: Default>(ask: impl FnOnce(*mut T) -> CpaStatus) -> Option<T> {
-    let mut answer = T::default();
-    check(ask(&mut answer)).map(|()| answer)
-}
-
-fn check(status: CpaStatus) -> Option<()> {
-    (status == sys::CPA_STATUS_SUCCESS).then_some(())
+    Started {
+        description,
+        function: info.physInstId.acceleratorId,
+        package: info.physInstId.packageId,
+        rings,
+        signal,
+        stop,
+    }
 }
 
 fn is(flag: sys::CpaBoolean) -> bool {

@@ -14,10 +14,8 @@ use crate::qat::{Answer, Feature, Port, Service, Ticket};
 use crate::stats::Counters;
 use crate::{Backend, BackendChoice, Fallback, Settings};
 
-/// How long past its deadline an answer may still come before the request is reported as lost.
-const LOST_AFTER: Duration = Duration::from_secs(1);
-/// How often the device is polled for answers that nobody waits for any more.
-const OVERDUE_POLL: Duration = Duration::from_millis(100);
+/// A queue that has emptied keeps room for this many jobs, and gives back the rest.
+const KEPT_JOBS: usize = 64;
 /// Keeps arithmetic on times far from overflow, whatever the settings say.
 const MAX_DEADLINE: Duration = Duration::from_secs(3600);
 
@@ -28,8 +26,6 @@ pub(crate) struct Offload {
     queues: [Queue; Service::ALL.len()],
     /// Oldest first, which is also the order of their deadlines.
     flights: BTreeMap<Ticket, Flight>,
-    /// Requests that missed their deadline, and when each will count as lost.
-    overdue: VecDeque<(Ticket, Instant)>,
     pacer: Pacer,
     polled_at: Instant,
     answers: Vec<(Ticket, Answer)>,
@@ -62,7 +58,6 @@ impl Offload {
             deadline: settings.deadline.min(MAX_DEADLINE),
             queues: Service::ALL.map(queue),
             flights: BTreeMap::new(),
-            overdue: VecDeque::new(),
             pacer: Pacer::new(),
             polled_at: now,
             answers: Vec::new(),
@@ -110,12 +105,9 @@ impl Offload {
 
     pub(super) fn poll_wake(&mut self, context: &mut Context<'_>) -> Poll<()> {
         let listens = Pacer::listens(self.flights.len()) && self.port.is_signalled();
-        let until = match self.flights.first_key_value() {
-            Some((_, oldest)) => {
-                Some(self.pacer.next_poll(self.polled_at, oldest.sent_at, self.flights.len(), listens))
-            }
-            None => (!self.overdue.is_empty()).then(|| self.polled_at + OVERDUE_POLL),
-        };
+        let oldest = self.flights.values().next();
+        let until =
+            oldest.map(|it| self.pacer.next_poll(self.polled_at, it.sent_at, self.flights.len(), listens));
         self.port.poll_wake(context, until, listens)
     }
 
@@ -127,7 +119,6 @@ impl Offload {
         counters: &Counters,
         redo: &mut impl FnMut(Job),
     ) {
-        // With no flight, the answer is late: the CPU has done the work, and only the memory is given back.
         let Some(Flight { mut job, service, sent_at, depth }) = self.flights.remove(&ticket) else { return };
         let trip =
             Trip { at_least: self.polled_at.saturating_duration_since(sent_at), at_most: now - sent_at };
@@ -151,12 +142,9 @@ impl Offload {
             self.flights.first_entry().filter(|entry| now >= entry.get().sent_at + self.deadline)
         {
             let (ticket, flight) = oldest.remove_entry();
-            self.queues[flight.service as usize].admission.timed_out(flight.sent_at, now);
-            self.overdue.push_back((ticket, now + LOST_AFTER));
+            self.queues[flight.service as usize].admission.timed_out(now);
+            self.port.time_out(ticket);
             redo(because(Fallback::Timeout, flight.job));
-        }
-        while let Some((ticket, _)) = self.overdue.pop_front_if(|(_, lost_at)| now >= *lost_at) {
-            self.port.report_lost(ticket);
         }
     }
 
@@ -186,6 +174,7 @@ impl Offload {
                 Err(reason) => redo(because(reason, job)),
             }
         }
+        queue.jobs.shrink_to(KEPT_JOBS);
     }
 }
 

@@ -3,7 +3,7 @@
 use super::classes::Classes;
 use super::job::Route;
 use super::payoff::Rests;
-use crate::qat::{Feature, Features};
+use crate::qat::{Feature, Offered};
 use crate::work::Work;
 use crate::{BackendChoice, Group, Operation, Settings};
 
@@ -12,24 +12,22 @@ use crate::{BackendChoice, Group, Operation, Settings};
 pub(crate) struct Policy {
     pub(super) classes: Classes,
     pub(super) rests: Rests,
-    features: Features,
-    /// For each operation, whether the settings allow it on a device that offers it.
+    features: Offered,
+    /// For each operation, whether the settings allow it on a device.
     offloaded: [bool; Operation::ALL.len()],
     bulk_threshold: usize,
     weighs_cost: bool,
 }
 
 impl Policy {
-    pub(crate) fn new(settings: &Settings, classes: Classes, features: Features) -> Self {
+    pub(crate) fn new(settings: &Settings, classes: Classes, features: Offered) -> Self {
         let weighs_cost = settings.backend == BackendChoice::Auto;
         let keeps_ciphers = weighs_cost && settings.keep_ciphers_on_vaes && has_vaes();
         let offloaded = std::array::from_fn(|index| {
             let operation = Operation::ALL[index];
             let is_cipher =
                 matches!(operation, Operation::AeadSeal | Operation::AeadOpen | Operation::CbcHmacSeal);
-            settings.offload.contains(&operation)
-                && !(is_cipher && keeps_ciphers)
-                && features.serves(operation)
+            settings.offload.contains(&operation) && !(is_cipher && keeps_ciphers)
         });
         let rests = Rests::new(classes.0.len());
         Self { classes, rests, features, offloaded, bulk_threshold: settings.bulk_threshold, weighs_cost }
@@ -39,7 +37,7 @@ impl Policy {
         if self.offloads(work.operation(), work.bulk_len())
             && !(self.weighs_cost
                 && work.curve().is_some_and(|curve| is_cheaper_on_cpu(work.operation(), curve)))
-            && let Some(feature) = Feature::of(work).filter(|&feature| self.features.has(feature))
+            && let Some(feature) = Feature::of(work).filter(|&feature| self.features.get().has(feature))
         {
             return Route::Device(feature);
         }
@@ -51,7 +49,9 @@ impl Policy {
 
     /// Whether an operation may go to the device, going by its kind and the length of its payload alone.
     pub(crate) fn offloads(&self, operation: Operation, bulk_len: Option<usize>) -> bool {
-        self.offloaded[operation as usize] && bulk_len.is_none_or(|length| length >= self.bulk_threshold)
+        self.offloaded[operation as usize]
+            && self.features.get().serves(operation)
+            && bulk_len.is_none_or(|length| length >= self.bulk_threshold)
     }
 
     pub(crate) fn defers(&self, operation: Operation) -> bool {
@@ -94,7 +94,9 @@ mod tests {
         let mut settings = Settings { backend, ..Settings::default() };
         change(&mut settings);
         let flags: Vec<_> = features.iter().map(|&feature| (feature, true)).collect();
-        Policy::new(&settings, Classes::of_this_cpu(), Features::from_flags(&flags))
+        let offered = Offered::default();
+        offered.add(crate::qat::Features::from_flags(&flags));
+        Policy::new(&settings, Classes::of_this_cpu(), offered)
     }
 
     #[test]

@@ -2,8 +2,10 @@
 
 #[path = "../against_openssl/mod.rs"]
 mod against_openssl;
+mod combined;
 mod faults;
 mod healthy;
+mod hosts;
 
 use std::time::{Duration, Instant};
 

@@ -15,6 +15,9 @@ pub struct Usdm {
     pub qaeVirtToPhysNUMA: unsafe extern "C" fn(
         pVirtAddr: *mut ::std::os::raw::c_void,
     ) -> u64,
+    pub qaeUnregisterDevice: unsafe extern "C" fn(
+        fd: ::std::os::raw::c_int,
+    ) -> ::std::os::raw::c_int,
 }
 impl Usdm {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -36,11 +39,14 @@ impl Usdm {
             .map(|sym| *sym)?;
         let qaeVirtToPhysNUMA = unsafe { __library.get(b"qaeVirtToPhysNUMA\0") }
             .map(|sym| *sym)?;
+        let qaeUnregisterDevice = unsafe { __library.get(b"qaeUnregisterDevice\0") }
+            .map(|sym| *sym)?;
         Ok(Usdm {
             __library,
             qaeMemAllocNUMA,
             qaeMemFreeNonZeroNUMA,
             qaeVirtToPhysNUMA,
+            qaeUnregisterDevice,
         })
     }
     pub unsafe fn qaeMemAllocNUMA(
@@ -59,5 +65,11 @@ impl Usdm {
         pVirtAddr: *mut ::std::os::raw::c_void,
     ) -> u64 {
         unsafe { (self.qaeVirtToPhysNUMA)(pVirtAddr) }
+    }
+    pub unsafe fn qaeUnregisterDevice(
+        &self,
+        fd: ::std::os::raw::c_int,
+    ) -> ::std::os::raw::c_int {
+        unsafe { (self.qaeUnregisterDevice)(fd) }
     }
 }

@@ -1,5 +1,7 @@
 //! The metrics that are read off the crypto engine and the snapshot at each scrape.
 
+mod qat;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -67,6 +69,7 @@ impl State {
             "1 for the state that the QAT device is in",
             DeviceState::ALL.iter().map(|state| ([("state", state.name())], flag(*state == stats.device))),
         )?;
+        qat::devices(&self.engine, out)?;
         out.gauge("crypto_in_flight", "Requests at the QAT device", stats.in_flight)?;
         out.gauge("async_jobs", "Handshakes paused for crypto", qat_crypto::provider::paused_jobs() as u64)?;
         out.histogram("crypto_batch_operations", "Operations in each multi-buffer batch", &stats.batch_fill)?;

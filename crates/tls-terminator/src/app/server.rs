@@ -63,8 +63,12 @@ impl Server {
         let sockets = Sockets { binder, acceptors: worker::acceptors(count), open: HashMap::new() };
         let first = first.map(|first| sockets.bind_new(&first).map(|bound| (first, bound))).transpose()?;
         let own_ticket_keys = Arc::new(TicketKeys::new(TicketKey::random()?, Vec::new()));
+        qat_crypto::log_library_output();
+        let mut crypto = process.crypto.clone();
+        // Enough for a healthy device to serve the first client. A slow or sick one is taken up later.
+        crypto.device_wait = std::time::Duration::from_millis(250);
         let shared = Shared {
-            engine: Engine::start(process.crypto.clone())?,
+            engine: Engine::start(crypto)?,
             admission: Arc::new(Admission::new(count)),
             ticket_keys: Arc::new(ArcSwap::new(Arc::clone(&own_ticket_keys))),
         };

@@ -7,9 +7,9 @@
 use qat_sys as sys;
 
 use super::{Draft, Request, Sent, hash_algorithm, verdict};
+use crate::qat::access::query;
+use crate::qat::callback::on_cipher;
 use crate::qat::dma::{Block, Span};
-use crate::qat::instance::query;
-use crate::qat::ring::on_cipher;
 use crate::work::{CBC_BLOCK, Message, cbc_padding};
 use crate::{Aead, CbcHmacKey, Fallback};
 
@@ -128,7 +128,7 @@ fn perform(
     operation: sys::CpaCySymOpData,
     data: Span,
 ) -> Sent {
-    let (qat, handle) = (&draft.ring.library.qat, draft.ring.handle);
+    let (qat, handle) = (&draft.access.library.qat, draft.access.handle);
     // SAFETY: the handle is valid, and the size is written to a local.
     let Some(size) = query(|size| unsafe { qat.cpaCySymSessionCtxGetSize(handle.0, setup, size) }) else {
         return Some(Err(Fallback::Unsupported));
@@ -147,7 +147,7 @@ fn perform(
     if let Err(reason) = verdict(status) {
         return Some(Err(reason));
     }
-    let request = Request { context: Some((handle, context)), ..Request::new(block, data) };
+    let request = Request { context: Some(context), ..Request::new(block, data) };
     // SAFETY: every pointer is into the request's block. A context that was not used is removed while it is live.
     draft.submit(request, |qat, handle| unsafe {
         let status = qat.cpaCySymPerformOp(handle, draft.tag, operation, list, list, passed);

@@ -4,14 +4,14 @@ use qat_sys as sys;
 
 use super::{Draft, Request, Sent};
 use crate::Fallback;
-use crate::qat::instance::query;
-use crate::qat::ring::on_deflate;
+use crate::qat::access::query;
+use crate::qat::callback::on_deflate;
 
 /// Two buffer lists and the C structures.
 const OVERHEAD: usize = 2048;
 
 pub(super) fn compress(draft: &Draft<'_>, chunk: &[u8], last: bool) -> Sent {
-    let (qat, handle) = (&draft.ring.library.qat, draft.ring.handle.0);
+    let (qat, handle) = (&draft.access.library.qat, draft.access.handle.0);
     let huffman = sys::CPA_DC_HT_FULL_DYNAMIC;
     // SAFETY: the handle is valid, and the size is written to a local.
     let bound =

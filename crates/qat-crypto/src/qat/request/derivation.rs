@@ -4,7 +4,7 @@ use qat_sys as sys;
 
 use super::{Draft, Request, SMALL_REQUEST, Sent, hash_algorithm};
 use crate::Hash;
-use crate::qat::ring::on_buffer;
+use crate::qat::callback::on_buffer;
 
 pub(super) enum Step<'a> {
     /// With this salt.

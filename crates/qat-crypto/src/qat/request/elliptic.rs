@@ -1,7 +1,7 @@
 //! ECDSA and point multiplication.
 
 use std::ptr::null_mut;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use openssl::bn::{BigNum, BigNumContext};
 use openssl::ec::EcGroup;
@@ -10,14 +10,13 @@ use openssl::nid::Nid;
 use qat_sys as sys;
 
 use super::{Draft, Request, SMALL_REQUEST, Sent};
+use crate::qat::callback::on_point;
 use crate::qat::dma::{Block, Span};
-use crate::qat::ring::on_point;
 use crate::software::curves::{self, UNCOMPRESSED};
 use crate::{EcKey, Fallback, Group, Secret};
 
 /// A NIST curve's parameters in pinned memory. qatlib recognises the curve by them.
 struct Curve {
-    _block: Block,
     prime: Span,
     a: Span,
     b: Span,
@@ -26,16 +25,11 @@ struct Curve {
 }
 
 pub(super) fn sign(draft: &Draft<'_>, key: &EcKey, digest: &[u8]) -> Sent {
-    let curve = Curve::resident(draft, key.group())?;
-    let (key_block, scalar) = key.0.on_device.get_or_make(|| {
-        let mut block = draft.key_block()?;
-        let scalar = block.copy(&key.0.scalar)?;
-        Some((Arc::new(block), scalar))
-    })?;
     // Drawn for this submission alone and wiped with it. Work that is sent again or redone draws another.
     let Ok(nonce) = curves::random_scalar(key.group()) else { return Some(Err(Fallback::Unsupported)) };
 
     let mut block = draft.pool.take(SMALL_REQUEST)?;
+    let curve = Curve::copy_to(&mut block, key.group())?;
     let operation = sys::CpaCyEcdsaSignRSOpData {
         xg: curve.generator[0].flat(),
         yg: curve.generator[1].flat(),
@@ -45,13 +39,12 @@ pub(super) fn sign(draft: &Draft<'_>, key: &EcKey, digest: &[u8]) -> Sent {
         b: curve.b.flat(),
         k: block.copy(&nonce)?.flat(),
         m: block.copy(digest)?.flat(),
-        d: scalar.flat(),
+        d: block.copy(&key.0.scalar)?.flat(),
         fieldType: sys::CPA_CY_EC_FIELD_TYPE_PRIME,
     };
     let operation = block.place(operation)?;
     let (request, passed, [r, s]) = expect_pair(block, key.group())?;
-    let request = Request { _key: Some(Arc::clone(key_block)), ..request };
-    // SAFETY: every pointer is into the request's block, its key's, or the curve's, which is never freed.
+    // SAFETY: every pointer is into the request's block.
     draft.submit(request, |qat, handle| unsafe {
         qat.cpaCyEcdsaSignRS(handle, Some(on_point), draft.tag, operation, passed, r, s)
     })
@@ -66,8 +59,8 @@ pub(super) fn multiply(draft: &Draft<'_>, group: Group, scalar: &[u8], peer: Opt
     if peer.is_some_and(|peer| !curves::is_on_curve(group, peer)) {
         return Some(Err(Fallback::Unsupported));
     }
-    let curve = Curve::resident(draft, group)?;
     let mut block = draft.pool.take(SMALL_REQUEST)?;
+    let curve = Curve::copy_to(&mut block, group)?;
     let [x, y] = match peer.map(|peer| peer[1..].split_at(group.secret_len())) {
         Some((x, y)) => [block.copy(x)?, block.copy(y)?],
         None => curve.generator,
@@ -85,7 +78,7 @@ pub(super) fn multiply(draft: &Draft<'_>, group: Group, scalar: &[u8], peer: Opt
     };
     let operation = block.place(operation)?;
     let (request, passed, [x, y]) = expect_pair(block, group)?;
-    // SAFETY: every pointer is into the request's block, or the curve's, which is never freed.
+    // SAFETY: every pointer is into the request's block.
     draft.submit(request, |qat, handle| unsafe {
         qat.cpaCyEcPointMultiply(handle, Some(on_point), draft.tag, operation, passed, x, y)
     })
@@ -147,22 +140,12 @@ pub(super) fn shared_secret(group: Group, x: &[u8], y: &[u8]) -> Option<Secret> 
 }
 
 impl Curve {
-    fn resident(draft: &Draft<'_>, group: Group) -> Option<&'static Self> {
-        static CURVES: [OnceLock<Curve>; 2] = [const { OnceLock::new() }; 2];
-        let slot = &CURVES[usize::from(group == Group::P384)];
-        if slot.get().is_none() {
-            let mut block = draft.key_block()?;
-            let [prime, a, b, order, x, y] = parameters(group).ok()?.map(|number| block.copy(&number));
-            let _ = slot.set(Self {
-                _block: block,
-                prime: prime?,
-                a: a?,
-                b: b?,
-                order: order?,
-                generator: [x?, y?],
-            });
-        }
-        slot.get()
+    fn copy_to(block: &mut Block, group: Group) -> Option<Self> {
+        static CURVES: [OnceLock<Option<[Vec<u8>; 6]>>; 2] = [const { OnceLock::new() }; 2];
+        let numbers =
+            CURVES[usize::from(group == Group::P384)].get_or_init(|| parameters(group).ok()).as_ref()?;
+        let [prime, a, b, order, x, y] = numbers.each_ref().map(|number| block.copy(number));
+        Some(Self { prime: prime?, a: a?, b: b?, order: order?, generator: [x?, y?] })
     }
 }
 

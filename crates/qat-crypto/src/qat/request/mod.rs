@@ -9,33 +9,31 @@ mod elliptic;
 mod rsa;
 
 use std::ffi::c_void;
-use std::sync::{Arc, OnceLock};
 
 use qat_sys as sys;
 use qat_sys::CpaStatus;
 
-use super::Service;
+use super::access::Access;
+use super::callback::Tag;
 use super::dma::{Block, Pool, Span};
-use super::ring::{Handle, Ring, Tag};
 use crate::work::Work;
 use crate::{Fallback, Hash, Secret};
 
-/// Room for a request that has no payload: RSA-4096's operands, or a curve's parameters, and the C structures.
+/// Room for a request that has no payload: a curve's parameters and operands, and the C structures.
 const SMALL_REQUEST: usize = 2048;
 
-/// Everything that qatlib or the device may touch until the callback.
+/// Everything that qatlib or the device may touch until the callback. That includes a copy of the key, which costs
+/// next to nothing, and leaves no key in pinned memory and nothing to outlive a session.
 pub(super) struct Request {
     block: Block,
     /// Where the result will be. Only points, signatures and deflate use the second part.
     output: [Span; 2],
-    /// A resident key that the device is reading. Its owner may drop the key meanwhile.
-    _key: Option<Arc<Block>>,
-    context: Option<(Handle, Span)>,
+    context: Option<Span>,
 }
 
-/// A request under construction, and where it is going. The ring's handle is valid for as long as this exists.
+/// A request under construction, and where it is going.
 struct Draft<'a> {
-    ring: &'a Ring,
+    access: &'a Access,
     pool: &'a Pool,
     tag: *mut c_void,
 }
@@ -43,11 +41,13 @@ struct Draft<'a> {
 /// Copies the work into pinned memory and submits it. After an error nothing is in flight.
 ///
 /// # Safety
-/// The ring's handle must be valid throughout. The request must not be dropped until it has been called back or
-/// the library has been stopped.
-pub(super) unsafe fn send(ring: &Ring, pool: &Pool, work: &Work, tag: Tag) -> Result<Request, Fallback> {
-    let draft = Draft { ring, pool, tag: tag.to_pointer() };
-    let sent = match work {
+/// The request must not be dropped until it has been called back or the library has been stopped.
+pub(super) unsafe fn send(access: &Access, pool: &Pool, work: &Work, tag: Tag) -> Result<Request, Fallback> {
+    submit(Draft { access, pool, tag: tag.to_pointer() }, work).unwrap_or(Err(Fallback::NoMemory))
+}
+
+fn submit(draft: Draft<'_>, work: &Work) -> Sent {
+    match work {
         Work::Rsa { key, block, .. } => rsa::private(&draft, key, block),
         Work::Ecdsa { key, digest } => elliptic::sign(&draft, key, digest),
         Work::Keygen { group, scalar } => elliptic::multiply(&draft, *group, scalar, None),
@@ -66,8 +66,7 @@ pub(super) unsafe fn send(ring: &Ring, pool: &Pool, work: &Work, tag: Tag) -> Re
             derivation::hkdf(&draft, *hash, key, derivation::Step::Expand(info))
         }
         Work::Deflate { chunk, last } => deflate::compress(&draft, chunk, *last),
-    };
-    sent.unwrap_or(Err(Fallback::NoMemory))
+    }
 }
 
 /// The outcome of a submission; `None` if there was no pinned memory to build the request in.
@@ -80,7 +79,7 @@ impl Draft<'_> {
         request: Request,
         call: impl FnOnce(&sys::Qat, sys::CpaInstanceHandle) -> CpaStatus,
     ) -> Sent {
-        let status = self.ring.count(|| call(&self.ring.library.qat, self.ring.handle.0));
+        let status = call(&self.access.library.qat, self.access.handle.0);
         Some(verdict(status).map(|()| request))
     }
 
@@ -89,16 +88,10 @@ impl Draft<'_> {
         let list = sys::CpaBufferList {
             numBuffers: 1,
             pBuffers: block.place(buffer.flat())?,
-            pPrivateMetaData: block.zeros(self.ring.list_metadata)?.pointer().cast(),
+            pPrivateMetaData: block.zeros(self.access.list_metadata)?.pointer().cast(),
             ..Default::default()
         };
         block.place(list)
-    }
-
-    /// Pinned memory that lasts as long as a key does, across workers and resets.
-    fn key_block(&self) -> Option<Block> {
-        static KEYS: OnceLock<Pool> = OnceLock::new();
-        KEYS.get_or_init(|| Pool::new(self.ring.library, 0)).take(SMALL_REQUEST)
     }
 }
 
@@ -108,24 +101,21 @@ impl Request {
     }
 
     fn with_two_outputs(block: Block, output: [Span; 2]) -> Self {
-        Self { block, output, _key: None, context: None }
+        Self { block, output, context: None }
     }
 
     pub(super) fn has_context(&self) -> bool {
         self.context.is_some()
     }
 
-    /// Frees what qatlib allocated for a cipher context, if its instance is still among `rings`.
+    /// Frees what qatlib allocated for a cipher context.
     ///
     /// # Safety
-    /// The request must have been called back, and the rings' handles must be valid.
-    pub(super) unsafe fn release_context(&self, rings: &[Ring]) {
-        if let Some((handle, context)) = self.context
-            && let Some(ring) =
-                rings.iter().find(|ring| ring.service == Service::Symmetric && ring.handle.0 == handle.0)
-        {
+    /// The request must have been called back, by this instance.
+    pub(super) unsafe fn release_context(&self, access: &Access) {
+        if let Some(context) = self.context {
             // SAFETY: as the caller promises; the context was initialised on this instance.
-            unsafe { ring.library.qat.cpaCySymRemoveSession(handle.0, context.pointer().cast()) };
+            unsafe { access.library.qat.cpaCySymRemoveSession(access.handle.0, context.pointer().cast()) };
         }
     }
 

@@ -6,11 +6,7 @@ use crate::Fallback;
 
 /// Half a public-key ring: enough for a first burst, before anything is known of the device.
 const FIRST_WINDOW: usize = 32;
-/// Deadlines missed with no answer of any kind meanwhile, after which the device is taken to be stuck.
-const MAX_SILENCES: u32 = 3;
-/// While the device is stuck, one request in this long finds out whether it still is, at the cost of a deadline.
-const STUCK_PROBE: Duration = Duration::from_millis(500);
-/// The same for a device that is slower than the budget even with one request.
+/// While the device is slower than the budget even with one request, one in this long finds out whether it still is.
 const SLOW_PROBE: Duration = Duration::from_millis(100);
 
 /// What is known of how long an answered request took. The truth lies between the two times, which differ when
@@ -25,36 +21,24 @@ pub(crate) struct Trip {
 
 /// A window on requests in flight, sized by Little's law so that they return within the latency budget.
 pub(crate) struct Admission {
-    /// Without a budget, only a stuck device is refused work.
+    /// Without a budget, only full rings limit it.
     budget: Option<Duration>,
     window: usize,
     in_flight: usize,
     shrunk_at: Option<Instant>,
-    silences: u32,
-    last_answer: Option<Instant>,
     /// When the last request ended, either way.
     idle_since: Option<Instant>,
 }
 
 impl Admission {
     pub(crate) fn new(budget: Option<Duration>) -> Self {
-        Self {
-            budget,
-            window: FIRST_WINDOW,
-            in_flight: 0,
-            shrunk_at: None,
-            silences: 0,
-            last_answer: None,
-            idle_since: None,
-        }
+        Self { budget, window: FIRST_WINDOW, in_flight: 0, shrunk_at: None, idle_since: None }
     }
 
     pub(crate) fn admits(&self, now: Instant) -> Result<(), Fallback> {
         let may_probe =
-            |interval| self.in_flight == 0 && self.idle_since.is_none_or(|since| now >= since + interval);
-        if self.silences >= MAX_SILENCES && !may_probe(STUCK_PROBE) {
-            Err(Fallback::DeviceDown)
-        } else if self.budget.is_some() && self.in_flight >= self.window && !may_probe(SLOW_PROBE) {
+            || self.in_flight == 0 && self.idle_since.is_none_or(|since| now >= since + SLOW_PROBE);
+        if self.budget.is_some() && self.in_flight >= self.window && !may_probe() {
             Err(Fallback::Saturated)
         } else {
             Ok(())
@@ -69,7 +53,7 @@ impl Admission {
 
     pub(crate) fn answered(&mut self, depth: usize, trip: Trip, now: Instant) {
         self.in_flight -= 1;
-        (self.silences, self.last_answer, self.idle_since) = (0, Some(now), Some(now));
+        self.idle_since = Some(now);
         let Some(budget) = self.budget else { return };
         let depth_within_budget =
             |took: Duration| (depth as u128 * budget.as_nanos() / took.as_nanos().max(1)) as usize;
@@ -84,12 +68,9 @@ impl Admission {
         }
     }
 
-    pub(crate) fn timed_out(&mut self, sent_at: Instant, now: Instant) {
+    pub(crate) fn timed_out(&mut self, now: Instant) {
         self.in_flight -= 1;
         self.idle_since = Some(now);
-        if self.last_answer.is_none_or(|answer| answer <= sent_at) {
-            self.silences = self.silences.saturating_add(1);
-        }
     }
 }
 
@@ -152,31 +133,5 @@ mod tests {
     fn without_a_budget_the_queue_is_not_limited() {
         let (_, took) = saturate(&mut Admission::new(None), MS, MS);
         assert!(took > 400 * MS, "{took:?}");
-    }
-
-    #[test]
-    fn a_silent_device_is_left_alone_until_a_probe_is_answered() {
-        let (mut admission, start) = (Admission::new(None), Instant::now());
-        for _ in 0..MAX_SILENCES {
-            assert_eq!(admission.admits(start), Ok(()));
-            admission.sent();
-            admission.timed_out(start, start);
-        }
-        assert_eq!(admission.admits(start + MS), Err(Fallback::DeviceDown));
-        let later = start + STUCK_PROBE;
-        assert_eq!(admission.admits(later), Ok(()));
-        let depth = admission.sent();
-        assert_eq!(admission.admits(later), Err(Fallback::DeviceDown));
-        admission.answered(depth, Trip { at_least: MS, at_most: MS }, later);
-        assert_eq!(admission.admits(later), Ok(()));
-    }
-
-    #[test]
-    fn losses_among_answers_are_not_silence() {
-        let (mut admission, start) = (Admission::new(None), Instant::now());
-        (0..10).for_each(|_| _ = admission.sent());
-        admission.answered(10, Trip { at_least: MS, at_most: MS }, start + MS);
-        (0..9).for_each(|_| admission.timed_out(start, start + 250 * MS));
-        assert_eq!(admission.admits(start + 250 * MS), Ok(()));
     }
 }
