@@ -68,6 +68,30 @@ fn offload_resumes_after_a_long_outage() {
 }
 
 #[test]
+fn a_reset_among_lost_or_late_answers_fails_no_handshake() {
+    for fault in ["drop_every=20", "late_every=20,late_ms=300"] {
+        let rig = Rig::start(&format!("vfs=1,reset_after=200,{fault}"), &[]);
+        rig.exchanges(16, 8);
+        rig.wait_for_log("offload has resumed");
+        rig.exchanges(16, 1);
+        rig.stop();
+    }
+}
+
+#[test]
+fn what_qatlib_prints_becomes_log_events() {
+    // libusdm complains on standard error, and libqat on both streams.
+    let flags = ["--log-format", "json", "--backend", "auto"];
+    let rig = Rig::start("vfs=1,pin_limit_mib=8", &flags);
+    assert!(rig.wait_for_log("VFIO_IOMMU_MAP_DMA").contains("a C library printed"));
+    rig.exchanges(1, 1);
+    let (access, log) = (rig.stdout(), rig.stop());
+    for line in access.lines().chain(log.lines()).filter(|line| !line.starts_with("qat-model: ")) {
+        assert!(serde_json::from_str::<serde_json::Value>(line).is_ok_and(|it| it.is_object()), "{line}");
+    }
+}
+
+#[test]
 fn the_terminator_stays_ready_and_stops_while_the_device_is_gone() {
     let rig = Rig::start("vfs=1,reset_after=5,down_ms=3600000", &PATIENT);
     rig.exchanges(2, 4);

@@ -25,12 +25,33 @@ fn probe_gives_a_fix_for_each_thing_missing() {
     for (settings, name, fix) in [
         ("vfs=0", "devices", "Xeon"),
         ("vfs=0", "vfio", "vfio-pci"),
+        ("vfs=2,hang_vf=1", "instances", "reset"),
         ("services=dc", "instances", "ServicesEnabled"),
         ("vfs=1,pin_limit_mib=8", "instances", "dmesg"),
     ] {
         let report = probe(settings);
         let check = check(&report, name);
         assert!(check["ok"] == false && check["fix"].as_str().unwrap().contains(fix), "{settings}: {check}");
+    }
+}
+
+#[test]
+fn probe_advises_on_a_host_with_physical_functions() {
+    let report = probe("devices=2,nodes=2,domains=1");
+    let resets = check(&report, "resets");
+    assert!(resets["ok"] == true && resets["fix"].as_str().unwrap().contains("auto_reset"), "{resets}");
+    let errata = check(&report, "errata")["found"].as_str().unwrap();
+    assert!(errata.contains(Libqat::chosen().name()), "{errata}");
+    assert_eq!(errata.contains("PCI domain"), Libqat::chosen() == Libqat::V24_02, "{errata}");
+}
+
+/// The model refuses to pin more than its limit, as the kernel does.
+#[test]
+fn the_memory_that_probe_asks_for_is_enough_to_start() {
+    for services in ["sym+asym", "asym", "sym", "dc"] {
+        let report = probe(&format!("services={services},vfs=2,pin_limit_mib=48"));
+        assert!(check(&report, "memlock")["found"].as_str().unwrap().contains("need up to 48 MiB to start"));
+        assert_eq!(report["backends"][0], "qat", "{report:#}");
     }
 }
 

@@ -48,7 +48,7 @@ pub(super) fn run(args: Args, binder: Binder) -> Outcome {
     })
 }
 
-fn free_address(port: Option<u16>) -> io::Result<SocketAddr> {
+pub(super) fn free_address(port: Option<u16>) -> io::Result<SocketAddr> {
     let free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port))?.local_addr();
     match port {
         None => free(USUAL_PORT).or_else(|_| free(0)),
@@ -57,7 +57,7 @@ fn free_address(port: Option<u16>) -> io::Result<SocketAddr> {
     }
 }
 
-fn snapshot(
+pub(super) fn snapshot(
     address: SocketAddr,
     upstream: SocketAddr,
     identity: Identity,
@@ -80,7 +80,7 @@ fn snapshot(
     })
 }
 
-async fn greet(listener: TcpListener) -> io::Result<()> {
+pub(super) async fn greet(listener: TcpListener) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let hello =
         |_| async { Ok::<_, Infallible>(http::Response::new("Hello through tls-terminator.\n".to_owned())) };

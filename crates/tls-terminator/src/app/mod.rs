@@ -1,5 +1,6 @@
 //! The command line, and the life of the process.
 
+mod accept;
 mod begin;
 mod check;
 mod demo;
@@ -48,6 +49,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Test and measure every QAT device of a new host, and print one report
+    Accept(accept::Args),
     /// Load and validate everything, and bind nothing
     Check(Box<check::Args>),
     /// Serve on loopback with a throwaway certificate and a built-in upstream
@@ -82,11 +85,12 @@ fn run(cli: Cli, binder: Binder) -> Outcome {
     if let None | Some(Command::Demo(_) | Command::Ingress(_)) = cli.command {
         signals::survive_harmless()?;
     }
-    if let Some(Command::Demo(_) | Command::Probe(_) | Command::Speed(_)) = cli.command {
+    if let Some(Command::Accept(_) | Command::Demo(_) | Command::Probe(_) | Command::Speed(_)) = cli.command {
         tls::Providers::Ours.load()?;
     }
     match cli.command {
         None => serve(cli.serve, binder),
+        Some(Command::Accept(args)) => accept::run(args),
         Some(Command::Check(args)) => check::run(*args),
         Some(Command::Demo(args)) => demo::run(args, binder),
         Some(Command::Ingress(args)) => serve_ingresses(*args, binder),

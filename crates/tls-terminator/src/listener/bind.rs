@@ -19,6 +19,7 @@ const BACKLOG: i32 = 4096;
 /// Finds clients that vanished, and keeps NAT entries alive for those that did not.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
+#[derive(Default)]
 pub(crate) struct Binder {
     inherited: Vec<Socket>,
     reuse_port: bool,

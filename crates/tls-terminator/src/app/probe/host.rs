@@ -17,7 +17,18 @@ pub(super) struct Host {
     pub(super) cpu_features: Vec<&'static str>,
     pub(super) devices: Vec<Device>,
     pub(super) vfio_container: Access,
+    pub(super) cpus: usize,
     pub(super) has_qatmgr: bool,
+    /// qatmgr's `POLICY`, where 0 means one virtual function of each device.
+    pub(super) service_policy: usize,
+    /// `QAT_POLICY`.
+    pub(super) own_policy: Option<usize>,
+    pub(super) has_out_of_tree_driver: bool,
+    /// `None` if the kernel's modules are out of sight.
+    pub(super) kernel_has_driver: Option<bool>,
+    /// Whether `vfio-pci` takes a virtual function as soon as it appears.
+    pub(super) binds_new_functions: bool,
+    pub(super) has_huge_pages: bool,
     /// `None` if this process may pin any amount.
     pub(super) memlock_bytes: Option<u64>,
 }
@@ -26,12 +37,16 @@ pub(super) struct Host {
 pub(super) struct Device {
     pub(super) address: String,
     pub(super) model: &'static str,
+    /// The PCI device ID, in hexadecimal.
+    pub(super) id: String,
     pub(super) function: Function,
     pub(super) driver: Option<String>,
     pub(super) iommu_group: Option<String>,
     pub(super) numa_node: Option<u32>,
     /// To its VFIO group, if it has one.
     pub(super) access: Option<Access>,
+    /// Of a physical function, from Linux 6.9.
+    pub(super) auto_reset: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -55,7 +70,17 @@ pub(super) enum Access {
 impl Host {
     /// What cannot be read counts as absent.
     pub(super) fn read(root: &Path) -> Self {
-        let cpuinfo = fs::read_to_string(root.join("proc/cpuinfo")).unwrap_or_default();
+        let read = |path: &str| fs::read_to_string(root.join(path)).unwrap_or_default();
+        let has = |directory: &str, name: &str| list(&root.join(directory)).iter().any(|entry| entry == name);
+        let cpuinfo = read("proc/cpuinfo");
+        let release = read("proc/sys/kernel/osrelease");
+        let modules =
+            ["dep", "builtin"].map(|kind| read(&format!("lib/modules/{}/modules.{kind}", release.trim())));
+        let options = list(&root.join("etc/modprobe.d"))
+            .into_iter()
+            .map(|name| read(&format!("etc/modprobe.d/{name}")));
+        let binds = |line: &str| !line.starts_with('#') && line.contains("vfio") && line.contains("8086:494");
+        let policy = |line: &str| line.strip_prefix("POLICY=")?.trim().trim_matches('"').parse().ok();
         let flags = cpuinfo.lines().find(|line| line.starts_with("flags")).unwrap_or_default();
         let groups = iommu_groups(root);
         let addresses = list(&root.join("sys/bus/pci/devices"));
@@ -71,9 +96,24 @@ impl Host {
                 .filter_map(|address| Device::read(root, address, &groups))
                 .collect(),
             vfio_container: access(&root.join("dev/vfio/vfio")),
-            has_qatmgr: root.join("run/qat/qatmgr.sock").exists(),
+            cpus: std::thread::available_parallelism().map_or(1, usize::from),
+            has_qatmgr: has("run/qat", "qatmgr.sock"),
+            service_policy: read("etc/sysconfig/qat").lines().rev().find_map(policy).unwrap_or(0),
+            own_policy: std::env::var("QAT_POLICY").ok().and_then(|count| count.parse().ok()),
+            has_out_of_tree_driver: has("dev", "usdm_drv")
+                || ["usr/local/lib", "usr/lib64", "usr/lib"]
+                    .iter()
+                    .any(|directory| has(directory, "libqat_s.so")),
+            kernel_has_driver: (!modules[0].is_empty())
+                .then(|| modules.iter().any(|list| list.contains("qat_4xxx"))),
+            binds_new_functions: options.chain([read("proc/cmdline")]).any(|text| text.lines().any(binds)),
+            has_huge_pages: read("proc/sys/vm/nr_hugepages").trim().parse().is_ok_and(|pages: u64| pages > 0),
             memlock_bytes: getrlimit(Resource::Memlock).current.filter(|_| !may_pin_all),
         }
+    }
+
+    pub(super) fn all(&self, function: Function) -> impl Iterator<Item = &Device> {
+        self.devices.iter().filter(move |device| device.function == function)
     }
 }
 
@@ -86,7 +126,8 @@ impl Device {
         let read = |name| fs::read_to_string(root.join("sys/bus/pci/devices").join(&address).join(name)).ok();
         let uevent = read("uevent")?;
         let field = |prefix| uevent.lines().find_map(|line| line.strip_prefix(prefix));
-        let (model, function) = identify(field("PCI_ID=8086:")?)?;
+        let id = field("PCI_ID=8086:")?.to_owned();
+        let (model, function) = identify(&id)?;
         let (driver, iommu_group) = (field("DRIVER=").map(str::to_owned), groups.get(&address).cloned());
         let is_bound = function != Function::Unsupported && driver.as_deref() == Some("vfio-pci");
         let access = iommu_group.as_ref().filter(|_| is_bound).map(|group| {
@@ -97,7 +138,8 @@ impl Device {
         });
         // The kernel writes -1 when it does not know.
         let numa_node = read("numa_node").and_then(|node| node.trim().parse().ok());
-        Some(Self { address, model, function, driver, iommu_group, numa_node, access })
+        let auto_reset = read("qat/auto_reset").map(|state| state.trim() == "on");
+        Some(Self { address, model, id, function, driver, iommu_group, numa_node, access, auto_reset })
     }
 }
 
@@ -117,6 +159,9 @@ fn identify(pci_id: &str) -> Option<(&'static str, Function)> {
         "0435" | "0443" => ("dh895xcc", Unsupported),
         "19E2" | "19E3" => ("c3xxx", Unsupported),
         "37C8" | "37C9" => ("c62x", Unsupported),
+        "18A0" | "18A1" => ("c4xxx", Unsupported),
+        "18EE" | "18EF" => ("200xx", Unsupported),
+        "6F54" | "6F55" => ("d15xx", Unsupported),
         _ => return None,
     })
 }

@@ -55,19 +55,19 @@ enum Family {
 }
 
 /// One row of the table.
-pub(super) struct Workload {
-    pub(super) algorithm: &'static str,
-    pub(super) name: &'static str,
-    pub(super) operation: Operation,
-    pub(super) bytes: Option<u32>,
+pub(in crate::app) struct Workload {
+    pub(in crate::app) algorithm: &'static str,
+    pub(in crate::app) name: &'static str,
+    pub(in crate::app) operation: Operation,
+    pub(in crate::app) bytes: Option<u32>,
     family: Family,
 }
 
 /// RSA keys by size, kept because they are slow to make.
 #[derive(Default)]
-pub(super) struct Keys(HashMap<u32, PKey<Private>>);
+pub(in crate::app) struct Keys(HashMap<u32, PKey<Private>>);
 
-pub(super) struct Task {
+pub(in crate::app) struct Task {
     start: Box<Start>,
     check: Check,
 }
@@ -82,18 +82,18 @@ enum Check {
     Verify(Box<Verify>),
 }
 
-pub(super) enum Output {
+pub(in crate::app) enum Output {
     Bytes(Vec<u8>),
     Secret(Secret),
     Key(Ephemeral),
 }
 
-pub(super) fn algorithms() -> impl Iterator<Item = &'static str> {
+pub(in crate::app) fn algorithms() -> impl Iterator<Item = &'static str> {
     ALGORITHMS.iter().map(|&(name, _)| name)
 }
 
 /// No names selects everything.
-pub(super) fn select(names: &[String], sizes: &[u32]) -> Vec<Workload> {
+pub(in crate::app) fn select(names: &[String], sizes: &[u32]) -> Vec<Workload> {
     let mut workloads = Vec::new();
     for (algorithm, family) in ALGORITHMS {
         if names.is_empty() || names.iter().any(|name| name == algorithm) {
@@ -129,7 +129,7 @@ impl Family {
 }
 
 impl Workload {
-    pub(super) fn prepare(&self, keys: &mut Keys) -> Result<Task, Error> {
+    pub(in crate::app) fn prepare(&self, keys: &mut Keys) -> Result<Task, Error> {
         let (texts, digests) = (inputs(self.bytes.unwrap_or(0) as usize), inputs(32));
         match self.family {
             Family::Rsa(bits) => rsa(keys.rsa(bits)?, self.operation),
@@ -254,7 +254,7 @@ fn inline<T>(software: impl Future<Output = Result<T, Error>>) -> Result<T, Erro
 }
 
 impl Task {
-    pub(super) fn start(
+    pub(in crate::app) fn start(
         &self,
         on: &Dispatcher,
         input: usize,
@@ -262,11 +262,11 @@ impl Task {
         (self.start)(on, input % INPUTS)
     }
 
-    pub(super) fn is_deterministic(&self) -> bool {
+    pub(in crate::app) fn is_deterministic(&self) -> bool {
         matches!(self.check, Check::Equals(_))
     }
 
-    pub(super) fn is_correct(&self, input: usize, output: &Output) -> bool {
+    pub(in crate::app) fn is_correct(&self, input: usize, output: &Output) -> bool {
         match &self.check {
             Check::Equals(expected) => expected[input % INPUTS].bytes() == output.bytes(),
             Check::Verify(verify) => verify(input % INPUTS, output) == Some(true),
