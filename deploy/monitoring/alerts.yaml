@@ -68,6 +68,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The QAT device of {{ $labels.instance }} is down; the CPU does its work."
+      - alert: TlsTerminatorQatFunctionDown
+        expr: tls_terminator_qat_devices_down > 0 and ignoring (state) tls_terminator_qat_device_state{state="up"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} QAT virtual function(s) of {{ $labels.instance }} are down; its log names them."
+      - alert: TlsTerminatorQatNotOffloading
+        # Either there is no device, or RSA signatures are being made and the device makes none.
+        expr: >-
+          tls_terminator_qat_device_expected == 1 and on (job, instance) (
+          tls_terminator_qat_device_state{state="absent"} == 1
+          or sum by (job, instance) (rate(tls_terminator_crypto_operations_total{operation="rsa_sign"}[10m])) > 0
+          unless sum by (job, instance) (rate(tls_terminator_crypto_operations_total{backend="qat"}[10m])) > 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} should be using a QAT device, and offloads nothing."
       - alert: TlsTerminatorWrongCryptoResult
         expr: increase(tls_terminator_crypto_fallbacks_total{reason="wrong_result"}[1h]) > 0
         labels: {severity: warning}

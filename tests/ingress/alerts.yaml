@@ -35,3 +35,30 @@ tests:
           - {labels: '{alertname="TlsTerminatorHasNoLeader"}', value: 1}
           - {labels: '{alertname="TlsTerminatorCannotWatch"}', value: 1}
           - {labels: '{alertname="TlsTerminatorServerErrors"}', value: 1}
+  - name: a QAT device that is expected must work
+    interval: 1m
+    input_series:
+      - {series: 'tls_terminator_qat_device_expected{job="a",instance="plain"}', values: 0x60}
+      - {series: 'tls_terminator_qat_device_state{job="a",instance="plain",state="absent"}', values: 1x60}
+      - {series: 'tls_terminator_crypto_operations_total{job="a",instance="plain",backend="software",operation="rsa_sign"}', values: 0+9x60}
+      - {series: 'tls_terminator_qat_device_expected{job="a",instance="idle"}', values: 1x60}
+      - {series: 'tls_terminator_qat_device_state{job="a",instance="idle",state="up"}', values: 1x60}
+      - {series: 'tls_terminator_crypto_operations_total{job="a",instance="idle",backend="software",operation="rsa_sign"}', values: 0+0x60}
+      - {series: 'tls_terminator_qat_device_expected{job="a",instance="missing"}', values: 1x60}
+      - {series: 'tls_terminator_qat_device_state{job="a",instance="missing",state="absent"}', values: 1x60}
+      - {series: 'tls_terminator_crypto_operations_total{job="a",instance="missing",backend="software",operation="rsa_sign"}', values: 0+0x60}
+      - {series: 'tls_terminator_qat_device_expected{job="a",instance="unused"}', values: 1x60}
+      - {series: 'tls_terminator_qat_device_state{job="a",instance="unused",state="up"}', values: 1x60}
+      - {series: 'tls_terminator_crypto_operations_total{job="a",instance="unused",backend="software",operation="rsa_sign"}', values: 0+9x60}
+      - {series: 'tls_terminator_qat_device_expected{job="a",instance="partly"}', values: 1x60}
+      - {series: 'tls_terminator_qat_device_state{job="a",instance="partly",state="up"}', values: 1x60}
+      - {series: 'tls_terminator_crypto_operations_total{job="a",instance="partly",backend="software",operation="rsa_sign"}', values: 0+9x60}
+      - {series: 'tls_terminator_crypto_operations_total{job="a",instance="partly",backend="qat",operation="rsa_sign"}', values: 0+9x60}
+      - {series: 'tls_terminator_qat_devices_down{job="a",instance="partly"}', values: 1x60}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="TlsTerminatorQatNotOffloading",instance="missing"}', value: 1}
+          - {labels: '{alertname="TlsTerminatorQatNotOffloading",instance="unused"}', value: 1}
+          - {labels: '{alertname="TlsTerminatorQatFunctionDown",instance="partly"}', value: 1}

@@ -56,6 +56,18 @@ fn qat_and_autoscaling_are_there_when_asked_for() {
 }
 
 #[test]
+fn a_pod_may_have_several_kinds_of_qat_device() {
+    let values = r"qat.enabled=true,qat.resources.qat\.intel\.com/asym=2,qat.resources.qat\.intel\.com/dc=1";
+    let tenant = Tenant::new("kinds", &[values]);
+    let container = &tenant.release.deployment["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(
+        container["resources"]["limits"],
+        json!({ "qat.intel.com/asym": "2", "qat.intel.com/dc": "1" })
+    );
+    assert_eq!(container["env"], json!([{ "name": "QAT_POLICY", "value": "3" }]));
+}
+
+#[test]
 fn the_service_account_can_do_no_more_than_it_needs() {
     let tenant = Tenant::new("least", &["watchNamespace=least"]);
     let may = |verb, resource, namespace, name| {

@@ -87,7 +87,8 @@ fn the_image_serves_a_request_as_non_root_on_a_read_only_root() {
         "through the image"
     );
 
-    let script = "stat -c %u /proc/1; ls /usr/lib/*/libqat.so.4; . /etc/os-release; echo $VERSION_ID";
+    let script = "stat -c %u /proc/1; ldd /usr/lib/*/libqat.so.4 | grep 'not found' || ls /usr/lib/*/libqat.so.4; \
+        dpkg --compare-versions $(dpkg-query -W -f '${Version}' libqat4) ge 26.08; . /etc/os-release; echo $VERSION_ID";
     let inside = run(image.podman().args(["exec", &image.name, "sh", "-ec", script])).success();
     assert_eq!(inside, "65532\n/usr/lib/x86_64-linux-gnu/libqat.so.4\n13\n");
 }

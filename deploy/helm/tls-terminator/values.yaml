@@ -79,9 +79,12 @@ serviceMonitor:
 # Needs Intel's QAT device plugin, and a namespace at Pod Security level privileged, for IPC_LOCK.
 qat:
   enabled: false
+  # As `kubectl describe node` lists it: cy, asym, sym, dc, asym-dc, sym-dc or, on a virtual machine, generic.
   resourceName: qat.intel.com/cy
-  # Virtual functions for each replica. This is QAT_POLICY too.
+  # Virtual functions for each replica.
   devices: 1
+  # Several kinds at once, in place of the two values above: {qat.intel.com/asym: 2, qat.intel.com/dc: 1}.
+  resources: {}
   # An added capability takes effect only for root. Turn this off if the container runtime raises the
   # memlock limit itself and hands devices to the pod's user.
   runAsRoot: true

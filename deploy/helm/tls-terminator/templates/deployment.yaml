@@ -1,8 +1,13 @@
 {{- $name := include "tls-terminator.name" . }}
 {{- $asRoot := and .Values.qat.enabled .Values.qat.runAsRoot }}
 {{- $resources := deepCopy .Values.resources }}
+{{- $functions := 0 }}
 {{- if .Values.qat.enabled }}
-{{- $resources = merge $resources (dict "limits" (dict .Values.qat.resourceName .Values.qat.devices)) }}
+{{- $devices := .Values.qat.resources | default (dict .Values.qat.resourceName .Values.qat.devices) }}
+{{- $resources = merge $resources (dict "limits" $devices) }}
+{{- range $devices }}
+{{- $functions = add $functions . }}
+{{- end }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -96,7 +101,7 @@ spec:
           env:
             {{- if .Values.qat.enabled }}
             - name: QAT_POLICY
-              value: {{ .Values.qat.devices | quote }}
+              value: {{ $functions | quote }}
             {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
