@@ -61,12 +61,14 @@ pub(crate) fn haproxy(site: &Site, address: SocketAddr, files: &Scratch) -> Comm
     let bundle = files.write("bundle.pem", site.identity.bundle_pem());
     let mode = if site.http { "mode http\n    http-reuse always" } else { "mode tcp" };
     let clients: String = site.client_ca.iter().map(|ca| format!("ca-file {ca} verify required")).collect();
+    let gzip = if site.gzip { "compression algo gzip" } else { "" };
     let config = format!(
         "global
     nbthread 1
     maxconn 9500
 defaults
     {mode}
+    {gzip}
     timeout connect 10s
     timeout client 1h
     timeout server 1h

@@ -48,6 +48,8 @@ pub(crate) struct Site {
     pub(crate) client_ca: Option<String>,
     /// For the rustls relay, in each direction.
     pub(crate) relay_buffer: usize,
+    /// For HAProxy. The terminator has a flag.
+    pub(crate) gzip: bool,
 }
 
 /// One way to run the terminator.

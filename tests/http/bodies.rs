@@ -170,9 +170,8 @@ fn a_client_that_leaves_frees_an_http2_upstream_that_takes_no_more_of_its_upload
             window -= server.until(DATA)?.payload.len();
         }
         fills.open();
-        if server.ends() {
-            closes.open();
-        }
+        assert_eq!(server.until(RST_STREAM)?.stream, stream);
+        closes.open();
         Ok(())
     });
     let rig = Rig::route(&upstream, "upstream_protocol = 'http2'");
@@ -280,7 +279,7 @@ fn responses_without_a_body_keep_the_connection_in_step() {
         client.send(&format!("{request} HTTP/1.1\nHost: localhost\n\n"));
     }
     assert_eq!(client.head().unwrap().header("content-length").as_deref(), Some("7"));
-    assert_eq!([client.head().unwrap().status, client.head().unwrap().status], [204, 304]);
+    assert_eq!([(); 3].map(|()| client.head().unwrap().status), [103, 204, 304]);
     assert_eq!(client.response().unwrap().text(), "ok");
     assert_eq!(upstream.accepted(), 1);
     assert!(run(&mut rig.curl("/", &["--http2", "--head"])).success().contains("content-length: 7"));

@@ -84,9 +84,17 @@ fn grpc_reaches_an_upstream_over_verified_tls() {
 }
 
 #[test]
-fn chromium_loads_a_page_over_http2_with_the_post_quantum_group() {
+fn chromium_loads_a_page_over_http2_with_many_cookies_and_the_post_quantum_group() {
     let upstream = Upstream::http_with(|request| match &*request.target {
-        "/" => http_response(200, &[("content-type", "text/html")], b"<body><script src=/app.js></script>"),
+        "/" => {
+            let cookies = "<script>for (let n = 0; n < 150; n++) document.cookie = `c${n}=1`</script>";
+            let page =
+                format!("<body>{cookies}<script>document.write('<script src=/app.js><\\/script>')</script>");
+            http_response(200, &[("content-type", "text/html")], page.as_bytes())
+        }
+        _ if request.header("cookie").is_none_or(|cookies| cookies.split("; ").count() != 150) => {
+            http_response(400, &[], b"")
+        }
         _ => {
             let script =
                 "document.write('via ' + performance.getEntriesByType('navigation')[0].nextHopProtocol);";

@@ -17,9 +17,12 @@ pub(crate) const END_HEADERS: u8 = 4;
 /// `:status: 200`, from HPACK's static table.
 pub(crate) const OK: &[u8] = &[0x88];
 
+const CONTINUATION: u8 = 9;
 const PING: u8 = 6;
 const ACK: u8 = 1;
 const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+pub(crate) type Fields = Vec<(String, Vec<u8>)>;
 
 pub(crate) struct Http2<S>(S);
 
@@ -33,21 +36,35 @@ pub(crate) struct Frame {
 
 impl Http2<Connection> {
     pub(crate) fn connect(rig: &Rig) -> Self {
-        let mut connection =
-            Client::new(&rig.ca).alpn(&["h2"]).connect(rig.terminator.listener("tls")).unwrap();
-        connection.send(PREFACE).unwrap();
-        let mut client = Self(connection);
-        client.send(SETTINGS, 0, 0, &[]).unwrap();
-        client
+        Self::over(Client::new(&rig.ca).alpn(&["h2"]).connect(rig.terminator.listener("tls")).unwrap())
     }
 
     pub(crate) fn request(&mut self, stream: u32, method: &str, flags: u8) -> io::Result<()> {
-        let fields = [(":method", method), (":scheme", "https"), (":authority", "localhost"), (":path", "/")];
-        let literal = |(name, value): (&str, &str)| {
-            [&[0, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat()
-        };
-        self.send(HEADERS, flags, stream, &fields.map(literal).concat())
+        self.send(HEADERS, flags, stream, &block(&fields(method)))
     }
+}
+
+/// Those of a request for `https://localhost/`.
+pub(crate) fn fields(method: &str) -> Fields {
+    let fields = [(":method", method), (":scheme", "https"), (":authority", "localhost"), (":path", "/")];
+    fields.map(|(name, value)| (name.into(), value.into())).into()
+}
+
+/// In HPACK, as literals.
+fn block(fields: &Fields) -> Vec<u8> {
+    let string = |text: &[u8]| {
+        let mut length = vec![text.len().min(127) as u8];
+        let mut rest = text.len().checked_sub(127);
+        while let Some(left) = rest {
+            rest = Some(left >> 7).filter(|more| *more > 0);
+            length.push(left as u8 & 0x7f | if rest.is_some() { 0x80 } else { 0 });
+        }
+        [&length, text].concat()
+    };
+    fields
+        .iter()
+        .flat_map(|(name, value)| [vec![0], string(name.as_bytes()), string(value)].concat())
+        .collect()
 }
 
 /// An h2c server that runs `handler` for each connection.
@@ -66,6 +83,25 @@ pub(crate) fn server(
 }
 
 impl<S: Read + Write> Http2<S> {
+    /// As a client.
+    pub(crate) fn over(mut stream: S) -> Self {
+        stream.write_all(PREFACE).unwrap();
+        let mut client = Self(stream);
+        client.send(SETTINGS, 0, 0, &[]).unwrap();
+        client
+    }
+
+    pub(crate) fn send_head(&mut self, stream: u32, fields: &Fields, ends_stream: bool) -> io::Result<()> {
+        let block = block(fields);
+        let (mut kind, mut flags) = (HEADERS, if ends_stream { END_STREAM } else { 0 });
+        let mut parts = block.chunks(16_384).peekable();
+        while let Some(part) = parts.next() {
+            self.send(kind, flags | if parts.peek().is_none() { END_HEADERS } else { 0 }, stream, part)?;
+            (kind, flags) = (CONTINUATION, 0);
+        }
+        Ok(())
+    }
+
     pub(crate) fn send(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) -> io::Result<()> {
         let length = (payload.len() as u32).to_be_bytes();
         self.0.write_all(&[&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat())?;

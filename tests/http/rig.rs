@@ -134,6 +134,10 @@ impl Recorder {
         self.seen.lock().unwrap().len()
     }
 
+    pub(crate) fn count_for(&self, target: &str) -> usize {
+        self.seen.lock().unwrap().iter().filter(|request| request.target == target).count()
+    }
+
     pub(crate) fn last(&self) -> Request {
         self.seen.lock().unwrap().last().expect("no request reached the upstream").clone()
     }

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use openssl::ssl::{SslAcceptor, SslMethod};
 use test_support::{Authority, Request, ReservedPort, Terminator, Upstream, http_response};
 
 use crate::frames::{self, DATA, END_HEADERS, END_STREAM, GOAWAY, HEADERS, OK, RST_STREAM};
@@ -233,4 +234,34 @@ fn a_tls_upstream_must_have_the_right_name_and_authority() {
     ];
     let rig = Rig::new(&routes.concat());
     assert_eq!(["/good", "/name", "/ca", "/good"].map(|path| rig.get(path).status), [200, 502, 502, 200]);
+}
+
+#[test]
+fn a_tls_upstream_may_end_a_body_without_close_notify_but_not_with_a_reset_or_a_cut_record() {
+    let ca = Authority::root();
+    let identity = ca.named("backend.test");
+    let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
+    acceptor.set_certificate(&identity.cert).unwrap();
+    acceptor.set_private_key(&identity.key).unwrap();
+    let acceptor = acceptor.build();
+    let upstream = Upstream::with(move |socket| {
+        let mut stream = acceptor.accept(socket.try_clone()?).unwrap();
+        let target = Request::read(&mut BufReader::new(&mut stream))?.unwrap().target;
+        let length = if target == "/short" { "content-length: 9\r\n" } else { "" };
+        stream.write_all(format!("HTTP/1.1 200 OK\r\n{length}\r\nbody").as_bytes())?;
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        match &*target {
+            "/reset" => test_support::reset(socket),
+            "/record" => (&socket).write_all(&[23, 3, 3, 0, 40, 0]),
+            _ => Ok(()),
+        }
+    });
+    let keys = format!("upstream_ca = '{}'\nupstream_server_name = 'backend.test'", ca.cert_path);
+    let rig = Rig::route(&upstream, &keys);
+    for version in VERSIONS {
+        assert_eq!(test_support::run(&mut rig.curl("/", &[version])).success(), "body");
+        for path in ["/short", "/reset", "/record"] {
+            assert_cut_short(&mut rig.curl(path, &[version]));
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! What is measured. A row yields one or more lines of the table.
 
 mod cpu;
+mod http_memory;
 mod latency;
 mod records;
 mod scale;
@@ -41,6 +42,8 @@ pub(crate) enum Row {
     LatencyAlone,
     LatencyLoaded,
     IdleMemory,
+    IdleHttp,
+    UnreadResponses,
     OpenConnections,
     Certificates,
     Reload,
@@ -84,6 +87,8 @@ impl Row {
             Self::LatencyAlone => latency::alone(bench).await,
             Self::LatencyLoaded => latency::loaded(bench).await,
             Self::IdleMemory => scale::idle_memory(bench).await,
+            Self::IdleHttp => http_memory::idle(bench).await,
+            Self::UnreadResponses => http_memory::unread(bench).await,
             Self::OpenConnections => scale::open_connections(bench).await,
             Self::Ab => cpu::apache_bench(bench).await,
             Self::Certificates if has_terminator => scale::certificates(bench).await,
@@ -97,7 +102,7 @@ impl Row {
 
 fn site(bench: &Bench, key_type: KeyType) -> Site {
     let (identity, upstream) = (bench.authority.localhost(key_type), upstream::start());
-    Site { identity, upstream, http: false, client_ca: None, relay_buffer: SMALL_RELAY_BUFFER }
+    Site { identity, upstream, http: false, gzip: false, client_ca: None, relay_buffer: SMALL_RELAY_BUFFER }
 }
 
 fn client(bench: &Bench, server: &Server) -> Client {

@@ -16,6 +16,10 @@ impl Drain {
         self.waiters.notify_waiters();
     }
 
+    pub(crate) fn has_started(&self) -> bool {
+        self.started.get()
+    }
+
     pub(crate) async fn started(&self) {
         if !self.started.get() {
             self.waiters.notified().await;

@@ -96,11 +96,13 @@ pub(crate) struct Limits {
     pub(crate) connections: usize,
     /// Handshakes between their ClientHello and their end. Each holds about 64 KiB.
     pub(crate) handshakes: usize,
+    /// Of HTTP bodies that wait for slow peers. `None` goes by the number of workers.
+    pub(crate) buffered_bytes: Option<usize>,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { connections: 100_000, handshakes: 4096 }
+        Self { connections: 100_000, handshakes: 4096, buffered_bytes: None }
     }
 }
 

@@ -12,6 +12,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -28,6 +30,10 @@ func serveGRPC(listener net.Listener, config *tls.Config) {
 	}
 	server := grpc.NewServer(options...)
 	pb.RegisterTestServiceServer(server, service{})
+	checks := health.NewServer()
+	checks.SetServingStatus("up", healthpb.HealthCheckResponse_SERVING)
+	checks.SetServingStatus("down", healthpb.HealthCheckResponse_NOT_SERVING)
+	healthpb.RegisterHealthServer(server, checks)
 	check(server.Serve(listener))
 }
 

@@ -35,8 +35,8 @@ pub(super) fn run<F: Future<Output = Result<(), String>>>(
     source: impl FnOnce(Publisher) -> F + Send + 'static,
 ) -> Outcome {
     raise_descriptor_limit();
-    let runtime = Builder::new_current_thread().enable_all().build()?;
-    runtime.spawn(heap::return_freed_memory());
+    let runtime = Builder::new_current_thread().enable_all().build_local(Default::default())?;
+    runtime.spawn_local(heap::return_freed_memory());
     let outcome = runtime.block_on(async {
         let mut signals = Signals::new()?;
         let serving = first.is_some();

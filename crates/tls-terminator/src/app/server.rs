@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering;
 
 use arc_swap::ArcSwap;
 use qat_crypto::Engine;
-use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
@@ -17,9 +16,9 @@ use crate::admin::Status;
 use crate::listener::{Admission, Binder, Duplicate, Front, ListeningSocket};
 use crate::log;
 use crate::metrics::ListenerMetrics;
+use crate::proxy::Monitor;
 use crate::snapshot::{Listener, Process, Snapshot};
 use crate::tls::{TicketKey, TicketKeys};
-use crate::upstream::Monitor;
 
 pub(super) struct Server {
     pub(super) status: Arc<Status>,
@@ -74,7 +73,7 @@ impl Server {
         };
         let workers = Workers::start(count, process.pin_workers, &shared)
             .map_err(|error| format!("cannot start {count} workers: {error}"))?;
-        let health = Monitor::new(Handle::current());
+        let health = Monitor::new();
         let mut server =
             Self { status: Arc::default(), shared, workers, admin: None, sockets, health, own_ticket_keys };
         if let Some((snapshot, bound)) = first {

@@ -11,7 +11,8 @@ use crate::snapshot::{Limits, Process};
 use crate::tls::{Providers, TicketKeys, files};
 
 /// The process-wide settings that follow a reload.
-pub(super) const RELOADED: &[&str] = &["log_level", "ticket_keys", "max_connections", "max_handshakes"];
+pub(super) const RELOADED: &[&str] =
+    &["log_level", "ticket_keys", "max_connections", "max_handshakes", "max_buffered"];
 
 const MAX_WORKERS: usize = 1024;
 /// Far more than a host has descriptors or memory for.
@@ -80,6 +81,7 @@ pub(super) fn limits(section: &mut Section) -> Result<Limits, Error> {
     let mut limits = Limits::default();
     section.set("max_connections", &mut limits.connections, values::number(1..=MAX_CONNECTIONS))?;
     section.set("max_handshakes", &mut limits.handshakes, values::number(1..=MAX_CONNECTIONS))?;
+    limits.buffered_bytes = section.get("max_buffered", values::size(1 << 20..=1 << 40))?;
     Ok(limits)
 }
 

@@ -159,6 +159,7 @@ fn status(text: &str) -> Result<StatusCode, String> {
 fn settings(section: &mut Section, is_plain: bool) -> Result<Settings, Error> {
     let mut settings = Settings {
         trusted_proxies: section.list("trusted_proxies", values::network)?,
+        preserve_header_case: section.switch("preserve_header_case")?,
         ..Settings::default()
     };
     if is_plain {

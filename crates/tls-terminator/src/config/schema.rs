@@ -76,6 +76,7 @@ pub(super) const PROCESS: Group = &[
     flag("ticket_keys", Files, "FILE", "Session ticket keys, in nginx's or HAProxy's format"),
     flag("max_connections", One, "N", "Open client connections [default: 100000]"),
     flag("max_handshakes", One, "N", "Handshakes in progress [default: 4096]"),
+    flag("max_buffered", One, "SIZE", "HTTP bodies that wait for slow peers [default: 256MiB, or 32MiB a worker]"),
 ];
 
 #[rustfmt::skip]
@@ -135,7 +136,8 @@ pub(super) const GROUP: Group = &[
     flag("send_proxy", One, "VERSION", "Send a PROXY protocol header: v1 or v2"),
     flag("max_fails", One, "N", "Failed connects that take an address out; 0 never does [default: 1]"),
     flag("fail_timeout", One, "TIME", "How long it then stays out [default: 10s]"),
-    flag("health_check", One, "CHECK", "tcp, or an HTTP path such as /healthz"),
+    flag("health_check", One, "CHECK", "tcp, an HTTP path such as /healthz, grpc or grpc:SERVICE"),
+    flag("health_host", One, "HOST", "The Host of a check [default: the TLS name, or the address]"),
     flag("health_interval", One, "TIME", "Between checks [default: 2s]"),
     flag("health_timeout", One, "TIME", "For each check [default: 2s]"),
     flag("health_rise", One, "N", "Passes that bring an address back [default: 2]"),
@@ -157,6 +159,7 @@ pub(super) const HTTP: Group = &[
     flag("https_port", One, "PORT", "The port that redirects lead to [default: 443]"),
     flag("trusted_proxies", List, "CIDR", "Peers whose forwarding headers are believed"),
     switch("early_data", "Take safe requests as TLS 1.3 early data"),
+    switch("preserve_header_case", "Pass HTTP/1 header names as they were spelt"),
     flag("max_header_size", One, "SIZE", "A request's line and headers together [default: 32KiB]"),
     flag("max_header_count", One, "N", "Headers in a request [default: 100]"),
     flag("header_timeout", One, "TIME", "To read a request's headers [default: 10s]"),

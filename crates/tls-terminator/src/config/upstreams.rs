@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use http::uri::{Authority, PathAndQuery};
+
 use super::files::{LARGE_FILE, digest_of};
 use super::loader::Loader;
 use super::section::{Field, Section};
@@ -10,10 +12,12 @@ use crate::address::Address;
 use crate::route::{Backend, BackendTls, Protocol};
 use crate::tls::Connector;
 use crate::tls::files::{Role, Trust};
-use crate::upstream::{HealthCheck, Upstream, UpstreamSpec};
+use crate::upstream::{HealthCheck, Question, Upstream, UpstreamSpec};
 
 /// For failures or passes in a row.
 const MAX_STREAK: u32 = 1_000_000;
+/// Of a gRPC service's name, in a health check.
+const MAX_SERVICE: usize = 127;
 const OWN_SETTINGS: &[schema::Group] = &[schema::GROUP, schema::BACKEND];
 
 impl Loader<'_> {
@@ -82,14 +86,9 @@ impl Loader<'_> {
         spec.send_proxy = section.get("send_proxy", values::choice)?;
         section.set("max_fails", &mut spec.max_fails, values::number(0..=MAX_STREAK))?;
         section.set("fail_timeout", &mut spec.fail_timeout, values::timeout)?;
-        spec.health_check = health_check(section)?;
         let protocol = section.get("upstream_protocol", values::choice)?.unwrap_or_default();
         let tls = self.backend_tls(section, &spec.addresses)?;
-        if tls.is_some() && spec.health_check.as_ref().is_some_and(|check| check.http_path.is_some()) {
-            return Err(
-                addresses.error("a health check by path is plain HTTP; check an upstream with TLS by tcp")
-            );
-        }
+        spec.health_check = health_check(section, protocol, tls.clone())?;
         Ok(Backend { protocol, tls, ..Backend::new(Upstream::new(spec)) })
     }
 
@@ -125,25 +124,47 @@ impl Loader<'_> {
     }
 }
 
-fn health_check(section: &mut Section) -> Result<Option<HealthCheck>, Error> {
-    let kind = |text: &str| match text.eq_ignore_ascii_case("tcp") {
-        true => Ok(None),
-        false => values::url_path(text)
-            .map(Some)
-            .map_err(|_| format!("{text:?} is neither tcp nor a path such as /healthz")),
-    };
-    let Some(http_path) = section.get("health_check", kind)? else {
+fn health_check(
+    section: &mut Section,
+    protocol: Protocol,
+    tls: Option<Arc<BackendTls>>,
+) -> Result<Option<HealthCheck>, Error> {
+    let Some(question) = section.get("health_check", |text| question(text, protocol))? else {
         let why = format_args!("it needs {}", section.spell("health_check"));
         return section
-            .refuse(&["health_interval", "health_timeout", "health_rise", "health_fall"], why)
+            .refuse(&["health_host", "health_interval", "health_timeout", "health_rise", "health_fall"], why)
             .map(|()| None);
     };
-    let mut check = HealthCheck { http_path, ..HealthCheck::default() };
+    if question == Question::Connect {
+        section.refuse(&["health_host"], "a check by tcp sends no request")?;
+    }
+    let mut check = HealthCheck::new(question, protocol, tls);
+    check.host = section.get("health_host", |text| match text.parse::<Authority>() {
+        Ok(_) if !text.contains(['@', '*']) => Ok(text.to_owned()),
+        _ => Err(format!("{text:?} is not a host name, with or without a port")),
+    })?;
     section.set("health_interval", &mut check.interval, values::timeout)?;
     section.set("health_timeout", &mut check.timeout, values::timeout)?;
     section.set("health_rise", &mut check.rise, values::number(1..=MAX_STREAK))?;
     section.set("health_fall", &mut check.fall, values::number(1..=MAX_STREAK))?;
     Ok(Some(check))
+}
+
+fn question(text: &str, protocol: Protocol) -> Result<Question, String> {
+    let (kind, service) = text.split_once(':').unwrap_or((text, ""));
+    if text.eq_ignore_ascii_case("tcp") {
+        Ok(Question::Connect)
+    } else if !kind.eq_ignore_ascii_case("grpc") {
+        let path = values::url_path(text).ok().filter(|path| path.parse::<PathAndQuery>().is_ok());
+        path.map(Question::Path)
+            .ok_or_else(|| format!("{text:?} is neither tcp nor a path such as /healthz, nor grpc"))
+    } else if protocol != Protocol::Http2 {
+        Err("a check by grpc needs HTTP mode, and http2 as the upstream's protocol".to_owned())
+    } else if service.len() > MAX_SERVICE {
+        Err(format!("the service's name is longer than {MAX_SERVICE} bytes"))
+    } else {
+        Ok(Question::Grpc(service.to_owned()))
+    }
 }
 
 fn server_name(text: &str) -> Result<String, String> {

@@ -42,6 +42,7 @@ impl Admission {
     }
 
     pub(crate) fn set_limits(&self, limits: Limits) {
+        crate::proxy::http::set_buffer_limit(limits.buffered_bytes, self.seats.len());
         let _summing = self.summing.lock();
         self.is_uneven.store(true, Ordering::SeqCst);
         self.max_connections.store(limits.connections, Ordering::SeqCst);

@@ -3,6 +3,7 @@
 mod downstream;
 mod duplex;
 mod flow;
+mod health;
 pub(crate) mod http;
 mod relay;
 pub(crate) mod tcp;
@@ -10,6 +11,7 @@ pub(crate) mod tcp;
 use std::io;
 
 pub(crate) use self::downstream::{Downstream, Transport};
+pub(crate) use self::health::Monitor;
 use crate::proxy_protocol::{self, Ends, TlsFields};
 use crate::tls;
 

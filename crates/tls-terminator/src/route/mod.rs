@@ -13,9 +13,10 @@ use std::sync::Arc;
 
 pub(crate) use self::filter::{Access, Filter, Filters, Gzip, HeaderEdits, Hsts, SslClient, Stage};
 pub(crate) use self::pattern::{MAX_REGEX_BYTES, PathMatch, PathRegex, Rewrite};
-pub(crate) use self::rule::{Action, Backend, BackendTls, Protocol, Route};
+pub(crate) use self::rule::{Action, Backend, Route};
 pub(crate) use self::settings::{Limits, Settings};
 use crate::names::NameMap;
+pub(crate) use crate::upstream::{BackendTls, Protocol};
 
 /// The routes and HTTP settings of one listener.
 #[derive(Default)]

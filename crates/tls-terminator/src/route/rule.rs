@@ -6,8 +6,7 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::filter::Filters;
-use crate::tls::Connector;
-use crate::upstream::Upstream;
+use crate::upstream::{BackendTls, Protocol, Upstream};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Route {
@@ -58,19 +57,4 @@ impl Backend {
     pub(crate) fn new(upstream: Arc<Upstream>) -> Self {
         Self { upstream, weight: 1, protocol: Protocol::Http1, tls: None }
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
-pub(crate) enum Protocol {
-    #[default]
-    Http1,
-    /// Without TLS, this is h2c with prior knowledge.
-    Http2,
-}
-
-#[derive(Debug)]
-pub(crate) struct BackendTls {
-    pub(crate) connector: Connector,
-    /// Sent as SNI, and checked against the certificate.
-    pub(crate) server_name: String,
 }

@@ -17,6 +17,8 @@ pub(crate) struct Settings {
     pub(crate) needs_client_certificate: NameMap<bool>,
     /// Peers whose forwarding headers are believed and passed on.
     pub(crate) trusted_proxies: Vec<IpNet>,
+    /// HTTP/1 header names pass as they were spelt.
+    pub(crate) preserve_header_case: bool,
     pub(crate) limits: Limits,
 }
 
@@ -27,6 +29,7 @@ impl Default for Settings {
             https_port: 443,
             needs_client_certificate: NameMap::default(),
             trusted_proxies: Vec::new(),
+            preserve_header_case: false,
             limits: Limits::default(),
         }
     }
@@ -53,7 +56,7 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub(crate) const HEADER_BYTES: RangeInclusive<u32> = 1024..=1024 * 1024;
-    /// The top leaves room for our own in hyper's header map, which holds 24,576.
+    /// The top leaves room for our own in a header map, which holds 24,576.
     pub(crate) const HEADER_COUNT: RangeInclusive<u32> = 1..=10_000;
 }
 

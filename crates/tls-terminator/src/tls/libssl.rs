@@ -160,6 +160,13 @@ impl AsyncRead for LibsslStream {
                 ended if this.ssl.ssl().is_server() && !is_inside_record(this.ssl.ssl()) => {
                     return Poll::Ready(ended.map(drop));
                 }
+                // HTTP lets an upstream leave out close_notify, so this must be told apart from that.
+                ended
+                    if !this.ssl.ssl().is_server()
+                        && (ended.is_err() || is_inside_record(this.ssl.ssl())) =>
+                {
+                    return Poll::Ready(Err(failed("the connection was broken off")));
+                }
                 _ => return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
             }
         }

@@ -58,6 +58,15 @@ impl Endpoint {
         })
     }
 
+    /// Changes whenever its name has moved to other addresses. Asking keeps the name looked up.
+    pub(crate) fn generation(&self) -> u64 {
+        if let Address::Host { name, port } = &self.address {
+            self.resolver.generation(name, *port)
+        } else {
+            0
+        }
+    }
+
     pub(crate) fn lease(self: &Arc<Self>) -> Lease {
         self.active.fetch_add(1, Relaxed);
         Lease(Arc::clone(self))
@@ -76,19 +85,19 @@ impl Endpoint {
         self.passes_checks() && (out_until == 0 || milliseconds_in(Duration::ZERO) >= out_until)
     }
 
-    pub(super) fn passes_checks(&self) -> bool {
+    pub(crate) fn passes_checks(&self) -> bool {
         self.passes_checks.load(Relaxed)
     }
 
-    pub(super) fn set_passes_checks(&self, passes: bool) {
+    pub(crate) fn set_passes_checks(&self, passes: bool) {
         self.passes_checks.store(passes, Relaxed);
     }
 
-    pub(super) fn upstream(&self) -> &str {
+    pub(crate) fn upstream(&self) -> &str {
         &self.upstream
     }
 
-    pub(super) fn note_success(&self) {
+    pub(crate) fn note_success(&self) {
         if self.failures_in_a_row.load(Relaxed) != 0 {
             self.failures_in_a_row.store(0, Relaxed);
             self.out_until.store(0, Relaxed);
@@ -103,7 +112,7 @@ impl Endpoint {
         }
     }
 
-    pub(super) async fn connect(&self, timeout: Duration) -> io::Result<Socket> {
+    pub(crate) async fn connect(&self, timeout: Duration) -> io::Result<Socket> {
         let attempt = || async {
             match &self.address {
                 Address::Ip(address) => connect_tcp(*address).await,
@@ -164,7 +173,7 @@ async fn connect_unix(path: &std::path::Path) -> io::Result<Socket> {
     }
 }
 
-pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 

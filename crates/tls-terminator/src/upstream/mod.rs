@@ -1,16 +1,18 @@
 //! Groups of servers that plaintext goes to: choosing one, connecting, and knowing its health.
 
+mod check;
 mod endpoint;
-mod health;
 mod resolve;
+mod transport;
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+pub(crate) use self::check::{HealthCheck, Question};
 pub(crate) use self::endpoint::{Endpoint, Lease};
-pub(crate) use self::health::{HealthCheck, Monitor};
+pub(crate) use self::transport::{BackendTls, Protocol};
 use crate::address::Address;
 use crate::log::Throttle;
 use crate::proxy_protocol;

@@ -1,10 +1,15 @@
 //! The addresses of one host name, looked up again as they age.
 
+use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixDatagram;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::shortage;
 
@@ -22,6 +27,10 @@ struct Shared {
     cache: Mutex<Cache>,
     /// One look-up at a time, however many clients wait.
     looking_up: Arc<tokio::sync::Mutex<()>>,
+    /// These are read for each kept-alive request, which takes no lock: how often the addresses have changed, and
+    /// the time, by [`seconds`], from which they should be looked up again.
+    generation: AtomicU64,
+    stale_at: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -49,10 +58,8 @@ impl Resolver {
                 }
             };
             let _ = tokio::time::timeout(patience, looked_up).await;
-        } else if self.0.cache().is_older_than(LIFETIME)
-            && let Ok(turn) = looking_up.try_lock_owned()
-        {
-            refresh(turn);
+        } else {
+            self.refresh_if_stale(name, port);
         }
         let mut cache = self.0.cache();
         cache.turn = (cache.turn + 1) % cache.working.len().max(1);
@@ -63,6 +70,20 @@ impl Resolver {
                 io::Error::from_raw_os_error,
             )),
             addresses => Ok(addresses),
+        }
+    }
+
+    pub(super) fn generation(&self, name: &str, port: u16) -> u64 {
+        self.refresh_if_stale(name, port);
+        self.0.generation.load(Relaxed)
+    }
+
+    fn refresh_if_stale(&self, name: &str, port: u16) {
+        if seconds() >= self.0.stale_at.load(Relaxed) {
+            self.0.stale_at.store(seconds() + LIFETIME.as_secs(), Relaxed);
+            if let Ok(turn) = Arc::clone(&self.0.looking_up).try_lock_owned() {
+                tokio::spawn(Arc::clone(&self.0).look_up(name.to_owned(), port, turn));
+            }
         }
     }
 
@@ -81,8 +102,13 @@ impl Shared {
         cache.shortage =
             found.as_ref().err().filter(|error| shortage::is_ours(error)).and_then(io::Error::raw_os_error);
         cache.looked_up = Some(Instant::now());
+        self.stale_at.store(seconds() + LIFETIME.as_secs(), Relaxed);
         match found {
             Ok(addresses) => {
+                let before: HashSet<_> = cache.working.iter().chain(&cache.failed).collect();
+                if !before.is_empty() && before != addresses.iter().collect() {
+                    self.generation.fetch_add(1, Relaxed);
+                }
                 cache.working = addresses;
                 cache.failed.clear();
             }
@@ -94,6 +120,10 @@ impl Shared {
     fn cache(&self) -> MutexGuard<'_, Cache> {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn seconds() -> u64 {
+    clock_gettime(ClockId::MonotonicCoarse).tv_sec as u64
 }
 
 async fn ask_the_system(name: &str, port: u16) -> io::Result<Vec<SocketAddr>> {

@@ -20,5 +20,7 @@ mod message;
 
 #[cfg(any(test, fuzzing))]
 pub use self::client::fuzz_http1;
+pub(super) use self::client::{Reply, ask_once};
 pub(crate) use self::context::{Worker, register_metrics};
+pub(crate) use self::message::budget::set_limit as set_buffer_limit;
 pub(crate) use self::server::serve;

@@ -1,26 +1,30 @@
 //! Sends a request to a backend and waits for the head of its response: addresses, retries and timeouts.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use http::{request, response};
+use http::{StatusCode, request, response};
 use tokio::time::{Instant, sleep_until};
 
 use super::dial::Dialer;
 use super::link::{Cause, Link, Unanswered};
+use super::own::{OwnConnections, logs_the_connection_in};
 use super::pool::Pool;
 use super::response_body::ResponseBody;
 use super::upload::{Phase, Upload};
 use crate::proxy::Client;
-use crate::proxy::http::message::{Failure, headers};
+use crate::proxy::http::message::{Failure, Interim, headers};
 use crate::route::{Backend, Protocol};
 use crate::upstream::Endpoint;
 
 /// An HTTP/2 upstream that is restarting can refuse a request on more than one connection.
 const MAX_RETRIES: u32 = 3;
+/// Further 1xx responses are dropped, since they wait for the client in memory.
+const MAX_INTERIM: u64 = 16;
 
 pub(crate) struct Call<'a> {
     pub(crate) caller: Caller<'a>,
@@ -31,6 +35,8 @@ pub(crate) struct Call<'a> {
     /// Whether the head and the upload are wanted after the response. If not, the response takes over the memory of
     /// the headers, and the upload keeps no more than this call may need.
     pub(crate) keeps_request: bool,
+    /// `&drop` if nobody wants them.
+    pub(crate) interim: Interim<'a>,
 }
 
 /// On whose behalf a call is made.
@@ -38,8 +44,9 @@ pub(crate) struct Call<'a> {
 pub(crate) struct Caller<'a> {
     /// The worker's.
     pub(crate) pool: &'a Pool,
-    /// For connections that no other client may use.
-    pub(crate) own_pool: &'a Pool,
+    pub(crate) own: &'a OwnConnections,
+    /// False if the client is a proxy, whose connection carries the requests of many.
+    pub(crate) is_one_user: bool,
     /// Whom a PROXY header names.
     pub(crate) client: &'a Client,
 }
@@ -81,14 +88,28 @@ impl Call<'_> {
             headers::join_cookies(&mut head.headers);
             upload.filter(|_| !is_idempotent && !self.keeps_request).inspect(|upload| upload.keep_nothing());
         }
-        let pool = if backend.upstream.spec.send_proxy.is_some() {
-            caller.own_pool.sweep();
-            caller.own_pool
+        let logs_in = backend.protocol == Protocol::Http1 && logs_the_connection_in(head);
+        let login = caller.own.login(&backend.upstream).filter(|_| caller.is_one_user);
+        // The login is worth more than the chance of a second try.
+        needs_new &= login.is_none();
+        let is_own =
+            backend.upstream.spec.send_proxy.is_some() || login.is_some() || logs_in && caller.is_one_user;
+        let pool = if is_own {
+            caller.own.pool.sweep();
+            &caller.own.pool
         } else {
             caller.pool
         };
+        let interims = Cell::new(0);
+        let interim = |mut head: response::Parts| {
+            // We never ask for a 100, and send the client our own.
+            if head.status != StatusCode::CONTINUE && interims.replace(interims.get() + 1) < MAX_INTERIM {
+                headers::strip(&mut head.headers, |name| name == "content-length");
+                (self.interim)(head);
+            }
+        };
         let (mut failure, mut retries) = (Failure::NoEndpoints, 0);
-        for endpoint in endpoints {
+        for endpoint in login.iter().chain(endpoints.map(|endpoint| -> &Arc<Endpoint> { endpoint })) {
             let dialer = Dialer { backend, endpoint, client: caller.client };
             trace.trying(endpoint);
             failure = loop {
@@ -96,10 +117,15 @@ impl Call<'_> {
                     Ok(link) => link,
                     Err(failure) => break failure,
                 };
-                let sent = link.send(backend, head, Upload::start(upload), self.keeps_request);
+                let sent = link.send(head, Upload::start(upload), self.keeps_request, &interim);
                 let outcome = self.wait(pin!(sent)).await;
                 let Unanswered { cause, error } = match outcome {
                     Ok(Ok(mut response)) => {
+                        if logs_in && !caller.is_one_user {
+                            link.retire();
+                        } else if logs_in || login.is_some() {
+                            caller.own.note_login(endpoint);
+                        }
                         let body = ResponseBody::new(link, upload, self.timeouts.read);
                         body.tidy(&mut response, &head.method);
                         return Ok((response, body));

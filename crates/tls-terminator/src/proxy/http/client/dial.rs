@@ -1,80 +1,20 @@
-//! Opens a connection to an upstream: the socket, a PROXY header, TLS, and hyper's handshake.
+//! Opens a connection to an upstream: the socket, a PROXY header, TLS, and HTTP/2's preface.
 
-use std::cell::RefCell;
-use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
-use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::time::Duration;
 
-use hyper::client::conn::http2;
-use hyper::rt::Executor;
-use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
-use tokio::sync::watch;
-use tokio::task::spawn_local;
-use tokio::time::sleep;
 
 use super::http1::Http1;
-use super::limits::RESPONSE_HEADER_BYTES;
-use super::upload::UploadBody;
+use super::http2::Http2;
 use crate::log::Throttle;
 use crate::proxy::Client;
 use crate::proxy::duplex::Duplex;
 use crate::proxy::http::message::Failure;
-use crate::route::{Backend, Protocol};
+use crate::route::Backend;
 use crate::shortage;
 use crate::socket::Socket;
-use crate::upstream::{Balance, Endpoint, Lease};
-
-/// Beyond this, or the upstream's own limit, another HTTP/2 connection is opened.
-const MAX_STREAMS: usize = 100;
-/// What an upstream may send ahead of a slow client.
-const STREAM_WINDOW: u32 = 256 * 1024;
-/// The most that hyper queues for one stream.
-const BUFFER_BYTES: usize = 128 * 1024;
-/// How long a connection that we have given up may take to close.
-const LINGER: Duration = Duration::from_secs(3);
-
-pub(super) struct Http2 {
-    pub(super) sender: http2::SendRequest<UploadBody>,
-    /// Its task owns it.
-    connection: Weak<RefCell<Http2Connection>>,
-    _in_use: watch::Sender<()>,
-}
-
-type Http2Connection = http2::Connection<TokioIo<Box<dyn Duplex>>, UploadBody, Tasks>;
-
-/// Runs hyper's tasks for one connection, and ends those that are left a while after its [`Http2`] is dropped.
-/// An upload that waits for the upstream's window would otherwise keep the connection open for ever.
-#[derive(Clone)]
-struct Tasks(watch::Receiver<()>);
-
-impl<F: Future + 'static> Executor<F> for Tasks {
-    fn execute(&self, task: F) {
-        let mut in_use = self.0.clone();
-        let given_up = async move {
-            let _dropped = in_use.changed().await;
-            sleep(LINGER).await;
-        };
-        spawn_local(async move {
-            tokio::select! {
-                biased;
-                _ = task => {}
-                () = given_up => {}
-            }
-        });
-    }
-}
-
-impl Http2 {
-    /// 0 once the connection is closed.
-    pub(super) fn max_streams(&self) -> usize {
-        let connection = self.connection.upgrade().filter(|_| !self.sender.is_closed());
-        connection.map_or(0, |connection| connection.borrow().current_max_send_streams().min(MAX_STREAMS))
-    }
-}
+use crate::upstream::{BackendTls, Balance, Endpoint, Lease, Protocol};
 
 pub(super) struct Dialer<'a> {
     pub(super) backend: &'a Backend,
@@ -88,24 +28,10 @@ impl Dialer<'_> {
     }
 
     pub(super) async fn http2(&self) -> Result<Http2, Failure> {
-        let (_in_use, receiver) = watch::channel(());
-        let (sender, connection) = http2::Builder::new(Tasks(receiver))
-            .max_header_list_size(RESPONSE_HEADER_BYTES)
-            .initial_stream_window_size(STREAM_WINDOW)
-            // Room for every stream, so that one client's stall never holds up another's response.
-            .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
-            .max_send_buf_size(BUFFER_BYTES)
-            .handshake(TokioIo::new(self.open().await?))
+        let stream = self.open().await?;
+        Http2::new(stream, self.backend.tls.is_some(), self.connection_lease())
             .await
-            .map_err(|error| self.report(&io::Error::other(error)))?;
-        let lease = self.connection_lease();
-        let owned = Rc::new(RefCell::new(connection));
-        let connection = Rc::downgrade(&owned);
-        spawn_local(async move {
-            let _lease = lease;
-            let _ = poll_fn(|cx| Pin::new(&mut *owned.borrow_mut()).poll(cx)).await;
-        });
-        Ok(Http2 { sender, connection, _in_use })
+            .map_err(|error| self.report(&error))
     }
 
     /// Least-connections must count requests. Otherwise connections are counted, which costs a request nothing.
@@ -128,14 +54,7 @@ impl Dialer<'_> {
         if let Some(version) = self.backend.upstream.spec.send_proxy {
             socket.write_all(&self.client.proxy_header(version)?).await?;
         }
-        let Some(tls) = &self.backend.tls else { return Ok(Box::new(socket)) };
-        let is_http2 = self.backend.protocol == Protocol::Http2;
-        let alpn = if is_http2 { "h2" } else { "http/1.1" };
-        let (stream, chosen) = tls.connector.connect(socket, &tls.server_name, &[alpn]).await?;
-        if is_http2 && chosen.is_none() {
-            return Err(io::Error::other("it did not agree to HTTP/2"));
-        }
-        Ok(Box::new(stream))
+        secure(socket, self.backend.protocol, self.backend.tls.as_deref()).await
     }
 
     fn report(&self, error: &io::Error) -> Failure {
@@ -152,6 +71,21 @@ impl Dialer<'_> {
             tracing::warn!(upstream, %address, error, suppressed, "a request to the upstream failed");
         }
     }
+}
+
+pub(super) async fn secure(
+    socket: Socket,
+    protocol: Protocol,
+    tls: Option<&BackendTls>,
+) -> io::Result<Box<dyn Duplex>> {
+    let Some(tls) = tls else { return Ok(Box::new(socket)) };
+    let is_http2 = protocol == Protocol::Http2;
+    let alpn = if is_http2 { "h2" } else { "http/1.1" };
+    let (stream, chosen) = tls.connector.connect(socket, &tls.server_name, &[alpn]).await?;
+    if is_http2 && chosen.is_none() {
+        return Err(io::Error::other("it did not agree to HTTP/2"));
+    }
+    Ok(Box::new(stream))
 }
 
 fn failure(error: &io::Error) -> Failure {

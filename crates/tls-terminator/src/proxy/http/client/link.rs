@@ -3,23 +3,20 @@
 use std::error::Error;
 use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::header::HOST;
-use http::uri::{Authority, Scheme};
-use http::{Request, Uri, Version, request, response};
-use hyper::body::{Body, Frame, Incoming};
+use http::{request, response};
+use hyper::body::Frame;
 
 use super::dial::Dialer;
 use super::http1::{Http1, Overlap};
+use super::http2::{STREAM_WINDOW, Stream};
 use super::pool::{Group, Multiplexed, Pool};
 use super::upload::UploadBody;
-use crate::proxy::http::message::{Failure, headers};
-use crate::route::{Backend, Protocol};
-use crate::upstream::Lease;
+use crate::proxy::http::message::{Failure, Interim};
+use crate::upstream::{Lease, Protocol};
 
 /// An HTTP/1 connection closes with it, unless it is recycled.
 pub(super) struct Link {
@@ -33,7 +30,7 @@ pub(super) enum Connection {
     Http1(Box<Http1>, Rc<Group>),
     Overlap(Overlap),
     /// With the response's body, once there is one.
-    Http2(Rc<Multiplexed>, Option<Box<Incoming>>),
+    Http2(Rc<Multiplexed>, Option<Stream>),
     Recycled,
 }
 
@@ -73,17 +70,16 @@ impl Link {
     /// `request` can be sent again after a failure whose cause is not `Other`.
     pub(super) async fn send(
         &mut self,
-        backend: &Backend,
         request: &mut request::Parts,
         body: UploadBody,
         keeps_request: bool,
+        interim: Interim<'_>,
     ) -> Result<response::Parts, Unanswered> {
         match &mut self.connection {
             Connection::Http1(connection, _) => {
                 connection.start(request, body);
                 let mut spare = (!keeps_request).then_some(&mut request.headers);
-                let is_head = request.method == http::Method::HEAD;
-                poll_fn(|cx| connection.poll_head(cx, is_head, &mut spare)).await.map_err(|error| {
+                poll_fn(|cx| connection.poll_head(cx, &mut spare, interim)).await.map_err(|error| {
                     let has_answered =
                         error.kind() == io::ErrorKind::InvalidData || !connection.input.is_empty();
                     Unanswered {
@@ -93,17 +89,15 @@ impl Link {
                 })
             }
             Connection::Http2(shared, response_body) => {
-                let sent = Box::pin(shared.connection.borrow_mut().sender.try_send_request(in_http2(
-                    backend,
-                    request.clone(),
-                    body,
-                )));
-                let response = sent.await.map_err(|error| Unanswered {
-                    cause: if error.message().is_some() { Cause::Refused } else { Cause::of(error.error()) },
-                    error: error.into_error().into(),
-                })?;
-                let (head, body) = response.into_parts();
-                *response_body = Some(Box::new(body));
+                let refused = |error: h2::Error| Unanswered { cause: Cause::Refused, error: error.into() };
+                let request = shared.connection.translate(request, &body);
+                let request =
+                    request.map_err(|error| Unanswered { cause: Cause::Other, error: error.into() })?;
+                let response = shared.connection.send(request, body, interim).map_err(refused)?;
+                let (head, stream) = response
+                    .await
+                    .map_err(|error| Unanswered { cause: Cause::of(&error), error: error.into() })?;
+                *response_body = Some(stream);
                 Ok(head)
             }
             Connection::Overlap(_) | Connection::Recycled => {
@@ -131,7 +125,7 @@ impl Link {
         match &mut self.connection {
             Connection::Http1(connection, _) => connection.poll_frame(cx, room).map(Result::transpose),
             Connection::Overlap(connection) => connection.poll_frame(cx, room).map(Result::transpose),
-            Connection::Http2(_, Some(body)) => Pin::new(body).poll_frame(cx).map_err(io::Error::other),
+            Connection::Http2(_, Some(stream)) => stream.body.poll_frame(cx).map_err(io::Error::other),
             _ => Poll::Ready(None),
         }
     }
@@ -141,14 +135,14 @@ impl Link {
         match &self.connection {
             Connection::Http1(connection, _) => connection.remaining(),
             Connection::Overlap(connection) => connection.remaining(),
-            Connection::Http2(_, Some(body)) => body.size_hint().exact(),
+            Connection::Http2(_, Some(stream)) => stream.body.remaining,
             _ => Some(0),
         }
     }
 
     pub(super) fn is_end_stream(&self) -> bool {
         match &self.connection {
-            Connection::Http2(_, Some(body)) => body.is_end_stream(),
+            Connection::Http2(_, Some(stream)) => stream.body.stream.is_end_stream(),
             _ => self.remaining() == Some(0),
         }
     }
@@ -163,38 +157,30 @@ impl Link {
         }
     }
 
-    /// The connection may be dead or stuck: it gets no new request. Streams under way go on.
-    pub(super) fn retire(&self) {
-        if let Connection::Http2(shared, _) = &self.connection {
-            shared.is_retired.set(true);
+    /// What the upstream may send unasked.
+    pub(super) fn held(&self) -> usize {
+        if matches!(self.connection, Connection::Http2(..)) { STREAM_WINDOW } else { 0 }
+    }
+
+    /// The connection gets no new request. Those under way go on.
+    pub(super) fn retire(&mut self) {
+        match &mut self.connection {
+            Connection::Http1(connection, _) => connection.is_persistent = false,
+            Connection::Http2(shared, _) => shared.is_retired.set(true),
+            Connection::Overlap(_) | Connection::Recycled => {}
         }
     }
 }
 
-fn in_http2(backend: &Backend, mut head: request::Parts, body: UploadBody) -> Request<UploadBody> {
-    headers::restate_length(&mut head.headers, body.size_hint().exact());
-    let mut parts = head.uri.into_parts();
-    parts.scheme = Some(if backend.tls.is_some() { Scheme::HTTPS } else { Scheme::HTTP });
-    parts.authority = head.headers.remove(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    // Without an authority, sending it fails.
-    head.uri = Uri::from_parts(parts).unwrap_or_default();
-    head.version = Version::HTTP_2;
-    head.extensions.clear();
-    Request::from_parts(head, body)
-}
-
 impl Cause {
-    fn of(error: &hyper::Error) -> Self {
-        match error.source().and_then(|source| source.downcast_ref::<h2::Error>()) {
-            Some(error) if error.is_remote() && error.reason() == Some(h2::Reason::REFUSED_STREAM) => {
-                Self::Refused
-            }
-            // h2 gives a peer's GOAWAY as the error only to the streams that it leaves out.
-            Some(error) if error.is_remote() && error.is_go_away() => Self::Refused,
-            Some(error) if error.is_io() => Self::Closed,
-            Some(_) => Self::Other,
-            None if error.is_user() => Self::Other,
-            None => Self::Closed,
+    fn of(error: &h2::Error) -> Self {
+        // h2 gives a peer's GOAWAY as the error only to the streams that it leaves out.
+        if error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM)) {
+            Self::Refused
+        } else if error.is_io() {
+            Self::Closed
+        } else {
+            Self::Other
         }
     }
 }

@@ -4,8 +4,10 @@
 mod call;
 mod dial;
 mod http1;
-mod limits;
+mod http2;
 mod link;
+mod once;
+mod own;
 mod pool;
 mod response_body;
 mod stock;
@@ -14,6 +16,8 @@ mod upload;
 pub(crate) use self::call::{Call, Caller, Timeouts, Trace};
 #[cfg(any(test, fuzzing))]
 pub use self::http1::fuzz as fuzz_http1;
+pub(crate) use self::once::{Reply, ask_once};
+pub(crate) use self::own::OwnConnections;
 pub(crate) use self::pool::Pool;
 pub(crate) use self::response_body::ResponseBody;
 pub(crate) use self::upload::Upload;

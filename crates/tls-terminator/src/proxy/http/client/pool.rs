@@ -9,8 +9,9 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::dial::{Dialer, Http2};
+use super::dial::Dialer;
 use super::http1::Http1;
+use super::http2::Http2;
 use super::stock::{Kept, Shelf, Stock};
 use crate::proxy::http::message::Failure;
 use crate::proxy_protocol;
@@ -29,13 +30,15 @@ pub(crate) struct Pool {
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     endpoint: *const Endpoint,
+    /// Once a name has moved, no new request finds the connections to its old addresses.
+    generation: u64,
     tls: Option<*const BackendTls>,
     proxy_header: Option<std::mem::Discriminant<proxy_protocol::Version>>,
 }
 
 pub(super) struct Group {
     /// Keeps the addresses in the key from being taken by others.
-    _identity: (Arc<Endpoint>, Option<Arc<BackendTls>>),
+    identity: (Arc<Endpoint>, Option<Arc<BackendTls>>),
     stock: Rc<Stock>,
     /// The most recently used is last.
     idle: RefCell<Vec<(Box<Http1>, Instant, Kept)>>,
@@ -46,7 +49,7 @@ pub(super) struct Group {
 
 /// Each `Rc` but the pool's is a stream.
 pub(super) struct Multiplexed {
-    pub(super) connection: RefCell<Http2>,
+    pub(super) connection: Http2,
     last_used: Cell<Instant>,
     pub(crate) is_retired: Cell<bool>,
     _kept: Kept,
@@ -76,9 +79,12 @@ impl Pool {
         self.stock.close_unused(Instant::now())
     }
 
-    /// Forgets the connections that the upstream has closed, and the addresses that have none.
+    /// Forgets the connections that the upstream has closed or whose name has moved, and the addresses that have none.
     pub(crate) fn sweep(&self) {
-        self.groups.borrow_mut().retain(|_, group| {
+        self.groups.borrow_mut().retain(|key, group| {
+            if group.identity.0.generation() != key.generation {
+                return false;
+            }
             let (mut idle, mut multiplexed) = (group.idle.borrow_mut(), group.multiplexed.borrow_mut());
             idle.retain_mut(|(connection, ..)| connection.is_alive());
             multiplexed.retain(|shared| shared.is_usable());
@@ -89,14 +95,15 @@ impl Pool {
     pub(super) fn group(&self, Dialer { backend, endpoint, .. }: &Dialer<'_>) -> Rc<Group> {
         let key = Key {
             endpoint: Arc::as_ptr(endpoint),
+            generation: endpoint.generation(),
             tls: backend.tls.as_ref().map(Arc::as_ptr),
             proxy_header: backend.upstream.spec.send_proxy.as_ref().map(std::mem::discriminant),
         };
         let new = || {
             let (idle, multiplexed, dialing) = Default::default();
-            let _identity = (Arc::clone(endpoint), backend.tls.clone());
+            let identity = (Arc::clone(endpoint), backend.tls.clone());
             let group =
-                Rc::new(Group { _identity, stock: Rc::clone(&self.stock), idle, multiplexed, dialing });
+                Rc::new(Group { identity, stock: Rc::clone(&self.stock), idle, multiplexed, dialing });
             self.stock.add(Rc::<Group>::downgrade(&group));
             group
         };
@@ -118,7 +125,7 @@ impl Group {
 
     pub(super) fn share(&self) -> Option<Rc<Multiplexed>> {
         let has_room = |shared: &&Rc<Multiplexed>| {
-            shared.is_usable() && Rc::strong_count(shared) <= shared.connection.borrow().max_streams()
+            !shared.is_retired.get() && Rc::strong_count(shared) <= shared.connection.max_streams()
         };
         let shared = self.multiplexed.borrow().iter().find(has_room).cloned()?;
         shared.last_used.set(Instant::now());
@@ -131,7 +138,7 @@ impl Group {
         if let Some(shared) = self.share() {
             return Ok(shared);
         }
-        let connection = dialer.http2().await?.into();
+        let connection = dialer.http2().await?;
         let (last_used, _kept) = (Instant::now().into(), self.stock.keep());
         let new = Rc::new(Multiplexed { connection, last_used, is_retired: false.into(), _kept });
         let mut multiplexed = self.multiplexed.borrow_mut();
@@ -161,6 +168,6 @@ impl Multiplexed {
     }
 
     fn is_usable(&self) -> bool {
-        !self.is_retired.get() && !self.connection.borrow().sender.is_closed()
+        !self.is_retired.get() && self.connection.max_streams() > 0
     }
 }

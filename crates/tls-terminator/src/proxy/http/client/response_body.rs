@@ -84,14 +84,14 @@ impl Body for ResponseBody {
     fn is_end_stream(&self) -> bool {
         self.link.is_end_stream()
     }
+
+    fn held(&self) -> usize {
+        self.link.held()
+    }
 }
 
 impl Drop for ResponseBody {
     fn drop(&mut self) {
-        // hyper has no way to reset such a stream, so it ends with its connection.
-        if self.upload.is_held_up() {
-            self.link.retire();
-        }
         self.link.recycle();
     }
 }

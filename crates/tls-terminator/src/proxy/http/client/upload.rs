@@ -1,15 +1,15 @@
 //! A request's body on its way to the upstream.
 
 use std::cell::RefCell;
-use std::pin::Pin;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
-use hyper::body::{Frame, SizeHint};
+use hyper::body::Frame;
 use tokio::time::Instant;
 
-use crate::proxy::http::message::{Body, Failure, PIECE};
+use crate::proxy::http::message::budget::{self, Hold};
+use crate::proxy::http::message::{Body, Failure, NextFrame};
 
 /// So much of a body is kept until the response, in case the request must be sent again.
 const MAX_REPLAY_BYTES: u64 = 64 * 1024;
@@ -36,7 +36,7 @@ struct State {
     length: Option<u64>,
     received: u64,
     /// All that was received, while that may be needed and is little.
-    kept: Option<Vec<u8>>,
+    kept: Option<(Vec<u8>, Hold)>,
     /// The only one that may read.
     attempt: u32,
     reader: Option<Waker>,
@@ -57,7 +57,7 @@ impl Upload {
             length: source.remaining(),
             source,
             received: 0,
-            kept: Some(Vec::new()),
+            kept: Some(Default::default()),
             attempt: 0,
             reader: None,
             phase: (Phase::AwaitingUpstream, Instant::now()),
@@ -71,7 +71,7 @@ impl Upload {
             let mut state = shared.borrow_mut();
             state.dismiss_reader();
             state.phase = (Phase::AwaitingUpstream, Instant::now());
-            let replay = state.kept.clone().unwrap_or_default().into();
+            let replay = state.kept.as_ref().map(|(kept, _)| kept.clone()).unwrap_or_default().into();
             Attempt { state: Rc::clone(shared), number: state.attempt, replay }
         }))
     }
@@ -126,13 +126,6 @@ impl Progress {
     pub(super) fn failure(&self) -> Option<Failure> {
         self.0.upgrade().and_then(|state| state.borrow().failure)
     }
-
-    /// Whether a link holds a piece that the upstream has not taken. It asks for no more until then, so it would not
-    /// notice that the request is over.
-    pub(super) fn is_held_up(&self) -> bool {
-        self.0.strong_count() > 1
-            && self.0.upgrade().is_some_and(|state| state.borrow().phase.0 != Phase::AwaitingClient)
-    }
 }
 
 impl State {
@@ -141,8 +134,8 @@ impl State {
         self.reader.take().into_iter().for_each(Waker::wake);
     }
 
-    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        let Poll::Ready(next) = self.source.poll_frame(cx, PIECE) else {
+    fn poll_source(&mut self, cx: &mut Context<'_>, room: usize) -> NextFrame {
+        let Poll::Ready(next) = self.source.poll_frame(cx, room) else {
             self.reader = Some(cx.waker().clone());
             if self.phase.0 != Phase::AwaitingClient {
                 self.phase = (Phase::AwaitingClient, Instant::now());
@@ -163,7 +156,10 @@ impl State {
     fn keep(&mut self, frame: &Frame<Bytes>) {
         self.received += frame.data_ref().map_or(0, |data| data.len() as u64);
         match (&mut self.kept, frame.data_ref()) {
-            (Some(kept), Some(data)) if self.received <= MAX_REPLAY_BYTES => kept.extend_from_slice(data),
+            (Some((kept, hold)), Some(data)) if self.received <= MAX_REPLAY_BYTES && !budget::is_spent() => {
+                kept.extend_from_slice(data);
+                *hold = Hold::of(kept.capacity());
+            }
             _ => self.kept = None,
         }
     }
@@ -175,18 +171,15 @@ impl State {
     }
 }
 
-impl hyper::body::Body for UploadBody {
-    type Data = Bytes;
-    type Error = Failure;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        let Some(attempt) = &mut self.get_mut().0 else { return Poll::Ready(None) };
+impl Body for UploadBody {
+    fn poll_frame(&mut self, cx: &mut Context<'_>, room: usize) -> NextFrame {
+        let Some(attempt) = &mut self.0 else { return Poll::Ready(None) };
         let mut state = attempt.state.borrow_mut();
         if attempt.number != state.attempt {
             return Poll::Ready(Some(Err(Failure::ClientLeft)));
         }
         if attempt.replay.is_empty() {
-            return state.poll_source(cx);
+            return state.poll_source(cx, room);
         }
         state.note_handed_over(false);
         Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut attempt.replay)))))
@@ -200,8 +193,7 @@ impl hyper::body::Body for UploadBody {
     }
 
     /// Asked only before the first read.
-    fn size_hint(&self) -> SizeHint {
-        let length = self.0.as_ref().map_or(Some(0), |attempt| attempt.state.borrow().length);
-        length.map(SizeHint::with_exact).unwrap_or_default()
+    fn remaining(&self) -> Option<u64> {
+        self.0.as_ref().map_or(Some(0), |attempt| attempt.state.borrow().length)
     }
 }

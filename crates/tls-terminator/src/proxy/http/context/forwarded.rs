@@ -33,7 +33,7 @@ pub(crate) struct Peer {
 pub(crate) struct Origin {
     pub(crate) address: Option<IpAddr>,
     pub(crate) is_https: bool,
-    is_relayed: bool,
+    pub(crate) is_relayed: bool,
 }
 
 impl Peer {

@@ -7,7 +7,7 @@ use http::request;
 use super::forwarded::Origin;
 use super::routes::LocalRoute;
 use super::session::Session;
-use crate::proxy::http::message::Body;
+use crate::proxy::http::message::{Body, Interim};
 
 /// It lasts until the head of the response is settled, and holds nothing of the snapshot but its own route.
 pub(crate) struct Context<'a> {
@@ -18,6 +18,8 @@ pub(crate) struct Context<'a> {
     pub(crate) head: request::Parts,
     /// `None` if there is none, and once it is on its way. Reading it sends `100 Continue` to a client that waits.
     pub(crate) body: Option<Box<dyn Body>>,
+    /// Sends the client a 1xx response.
+    pub(crate) interim: Interim<'a>,
     pub(crate) origin: Origin,
     pub(crate) notes: Notes,
 }

@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::forwarded::Peer;
+use super::forwarded::{Origin, Peer};
 use super::worker::Worker;
 use crate::proxy::Client;
-use crate::proxy::http::client::{Caller, Pool};
+use crate::proxy::http::client::{Caller, OwnConnections};
 use crate::route::Limits;
 use crate::snapshot::{Listener, LiveListener};
 use crate::tls::Fingerprint;
@@ -23,7 +23,7 @@ pub(crate) struct Session {
     pub(crate) client_policy: Cell<Option<Fingerprint>>,
     /// Set once it should end, after the requests that are under way.
     pub(crate) must_close: Cell<bool>,
-    own_pool: Pool,
+    own: OwnConnections,
 }
 
 impl Session {
@@ -33,7 +33,7 @@ impl Session {
             client_policy: client.tls.as_ref().and_then(|tls| tls.client_policy).into(),
             client,
             listener,
-            own_pool: worker.pool.sibling(),
+            own: OwnConnections::new(&worker.pool),
             worker,
             limits,
             must_close: false.into(),
@@ -41,8 +41,13 @@ impl Session {
     }
 
     /// For a call to a backend on this client's behalf.
-    pub(crate) fn caller(&self) -> Caller<'_> {
-        Caller { pool: &self.worker.pool, own_pool: &self.own_pool, client: &self.client }
+    pub(crate) fn caller(&self, origin: Origin) -> Caller<'_> {
+        Caller {
+            pool: &self.worker.pool,
+            own: &self.own,
+            is_one_user: !origin.is_relayed,
+            client: &self.client,
+        }
     }
 
     /// False once a reload has made the listener one that this connection could not have been made to.

@@ -69,4 +69,8 @@ impl Body for Download {
     fn is_end_stream(&self) -> bool {
         self.payload.get().is_end_stream()
     }
+
+    fn held(&self) -> usize {
+        self.payload.get().held()
+    }
 }

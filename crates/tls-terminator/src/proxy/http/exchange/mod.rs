@@ -10,7 +10,7 @@ mod target;
 
 use std::rc::Rc;
 
-use http::{Method, Version, request, response};
+use http::{Method, request, response};
 
 use self::account::Account;
 use self::admit::Admitted;
@@ -18,7 +18,7 @@ pub(super) use self::download::Download;
 use self::hop::Hop;
 use super::context::{Context, Notes, Session};
 use super::filters::{self, Payload, Response, Stop};
-use super::message::Body;
+use super::message::{Body, Interim};
 use crate::route::Action;
 
 /// The request is over when the download is dropped. Dropping the future counts as the client's leaving.
@@ -26,12 +26,14 @@ pub(super) async fn answer(
     session: &Rc<Session>,
     mut head: request::Parts,
     body: Option<Box<dyn Body>>,
+    interim: Interim<'_>,
 ) -> (response::Parts, Download) {
     let mut account = Account::begin(session);
     let is_head = head.method == Method::HEAD;
     let mut response = match admit::admit(session, &mut head, body.is_some(), &mut account) {
         Ok(Admitted { route, origin, hop, verdict }) => {
-            let mut cx = Context { session, route: &route, head, body, origin, notes: Notes::default() };
+            let mut cx =
+                Context { session, route: &route, head, body, interim, origin, notes: Notes::default() };
             let mut response = match verdict {
                 Ok(()) => act(&mut cx, hop, &mut account).await.unwrap_or_else(Response::from),
                 Err(stop) => stop.into(),
@@ -41,10 +43,9 @@ pub(super) async fn answer(
         }
         Err(stop) => stop.into(),
     };
-    if is_head && !response.head.status.is_informational() {
+    if matches!((response.head.status.as_u16(), is_head), (204 | 304, _) | (200.., true)) {
         response.body = Payload::default();
     }
-    response.head.version = Version::HTTP_11;
     account.answered(response.head.status, response.failure);
     (response.head, Download::new(response.body, account))
 }

@@ -1,13 +1,13 @@
 //! Sends a request to one of its route's backends.
 
-use http::HeaderValue;
 use http::header::UPGRADE;
+use http::{HeaderValue, response};
 
 use super::account::Account;
 use super::hop::Hop;
 use crate::proxy::http::client::{Call, Timeouts, Upload};
 use crate::proxy::http::context::{Context, EARLY_DATA, is_reserved};
-use crate::proxy::http::filters::{Payload, Response};
+use crate::proxy::http::filters::{self, Payload, Response};
 use crate::proxy::http::message::{Failure, headers, inspect};
 
 /// Dropped from trailers, with those that we set, since some servers merge trailers into the headers.
@@ -36,8 +36,13 @@ pub(super) async fn send(cx: &mut Context<'_>, hop: Hop, account: &mut Account) 
         Ok(())
     });
     let upload = cx.body.take().map(Upload::new);
+    let to_client = cx.interim;
+    let interim = |mut head: response::Parts| {
+        filters::on_interim(route, &mut head.headers);
+        to_client(head);
+    };
     let call = Call {
-        caller: cx.session.caller(),
+        caller: cx.session.caller(cx.origin),
         backend,
         timeouts: Timeouts {
             read: route.read_timeout,
@@ -45,6 +50,7 @@ pub(super) async fn send(cx: &mut Context<'_>, hop: Hop, account: &mut Account) 
             body: cx.session.limits.body_timeout,
         },
         upload: upload.as_ref(),
+        interim: &interim,
         keeps_request: !route.filters.is_empty(),
     };
     let result = call.send(&mut cx.head, backend.upstream.candidates(), account).await;

@@ -57,15 +57,17 @@ fn implied_host(client: &Client) -> String {
 pub(super) fn host_name(host: &HeaderValue) -> Result<Cow<'_, str>, Failure> {
     let host = host.to_str().map_err(|_| Failure::BadHost)?;
     let name = match host.rsplit_once(':') {
-        Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
+        Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_alphanumeric()) => name,
         _ => host,
     };
+    let is_name_byte =
+        |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~' | b'*');
     let is_valid = match name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
-        None => {
-            name.bytes().next().is_some_and(|first| first != b'.')
-                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_'))
+        Some(address) => {
+            let (address, zone) = address.split_once('%').unwrap_or((address, ""));
+            address.parse::<Ipv6Addr>().is_ok() && zone.bytes().all(is_name_byte)
         }
+        None => name.bytes().next().is_some_and(|first| first != b'.') && name.bytes().all(is_name_byte),
     };
     if !is_valid {
         return Err(Failure::BadHost);
@@ -86,7 +88,9 @@ mod tests {
         {
             assert_eq!(name(host).as_deref(), Some(expected));
         }
-        for host in ["", ".", ":80", "a:b", "a:1:2", "u@a", "a/b", "a b", "a,b", "%61", "[a]", "::1"] {
+        for host in
+            ["", ".", ":80", "a:b.c", "a:b@c", "a:1:2", "u@a", "a/b", "a b", "a,b", "%61", "[a]", "::1"]
+        {
             assert_eq!(name(host), None, "{host}");
         }
     }

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue};
 
 use crate::proxy::http::context::{Context, Origin};
 use crate::proxy::http::message::{headers, inspect};
-use crate::route::{Filter, HeaderEdits};
+use crate::route::{Filter, HeaderEdits, Route};
 
 /// What is edited is dropped from the trailers, since some servers merge those into the headers.
 pub(super) fn edit_request(edits: &HeaderEdits, cx: &mut Context<'_>) {
@@ -21,6 +21,15 @@ pub(super) fn edit_request(edits: &HeaderEdits, cx: &mut Context<'_>) {
         }
         Ok(())
     });
+}
+
+/// What a route hides or replaces in its responses must not show in a 103 before them.
+pub(crate) fn on_interim(route: &Route, fields: &mut HeaderMap) {
+    for filter in route.filters.iter() {
+        if let Filter::ResponseHeaders(edits) = filter {
+            headers::strip(fields, |name| edits.touches(name));
+        }
+    }
 }
 
 pub(super) fn add_hsts(value: &HeaderValue, origin: Origin, response: &mut HeaderMap) {

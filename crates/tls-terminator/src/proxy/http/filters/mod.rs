@@ -12,6 +12,7 @@ pub(crate) mod redirect;
 mod response;
 mod rewrite;
 
+pub(crate) use self::headers::on_interim;
 pub(crate) use self::response::{Payload, Response, Stop};
 use super::context::Context;
 use crate::route::Filter;

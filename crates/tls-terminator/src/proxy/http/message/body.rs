@@ -7,9 +7,6 @@ use hyper::body::Frame;
 
 use super::Failure;
 
-/// The most of a body that is read at once.
-pub(crate) const PIECE: usize = 64 * 1024;
-
 pub(crate) type NextFrame = Poll<Option<Result<Frame<Bytes>, Failure>>>;
 
 pub(crate) trait Body {
@@ -21,6 +18,11 @@ pub(crate) trait Body {
 
     /// Whether it is known that no frame is to come.
     fn is_end_stream(&self) -> bool;
+
+    /// What it may hold while nobody reads it, and does not count against the budget itself.
+    fn held(&self) -> usize {
+        0
+    }
 }
 
 /// A body that is all in memory.
@@ -62,5 +64,9 @@ impl<F: FnMut(&mut Frame<Bytes>) -> Result<(), Failure>> Body for Inspected<F> {
 
     fn is_end_stream(&self) -> bool {
         self.0.is_end_stream()
+    }
+
+    fn held(&self) -> usize {
+        self.0.held()
     }
 }

@@ -2,8 +2,6 @@
 
 use http::StatusCode;
 
-/// As an error it has no source, so hyper never repeats an upstream's HTTP/2 reset code, which may say
-/// "no error", to the client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", self.name())]
 pub(crate) enum Failure {

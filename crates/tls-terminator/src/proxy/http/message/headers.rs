@@ -1,7 +1,11 @@
 //! The headers that belong to one connection, and those that frame a body.
 
+use std::io;
+
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, Entry, HOST, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::fields::malformed;
 
 /// The elements of a comma-separated header, across all of its lines.
 pub(crate) fn list<'a>(
@@ -55,7 +59,7 @@ fn is_hop_by_hop(name: &str) -> bool {
     )
 }
 
-/// hyper undoes `chunked` only, and we drop the header that would tell of any other coding.
+/// We undo `chunked` only, and drop the header that would tell of any other coding.
 pub(crate) fn has_unknown_coding(headers: &HeaderMap) -> bool {
     let mut lines = headers.get_all(TRANSFER_ENCODING).into_iter();
     lines
@@ -63,7 +67,21 @@ pub(crate) fn has_unknown_coding(headers: &HeaderMap) -> bool {
         .is_some_and(|first| !first.as_bytes().eq_ignore_ascii_case(b"chunked") || lines.next().is_some())
 }
 
-/// Makes `Content-Length` say what hyper took the length to be, once and in plain digits.
+/// An error if its values are malformed, or differ.
+pub(crate) fn stated_length(fields: &HeaderMap) -> io::Result<Option<u64>> {
+    let lines = fields.get_all(CONTENT_LENGTH).into_iter();
+    let mut lengths = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(|text| {
+        let text = str::from_utf8(text.trim_ascii()).ok().filter(|text| !text.starts_with('+'))?;
+        text.parse().ok().filter(|length| i64::try_from(*length).is_ok())
+    });
+    match lengths.next() {
+        None => Ok(None),
+        Some(first @ Some(_)) if lengths.all(|other| other == first) => Ok(first),
+        Some(_) => Err(malformed("an invalid Content-Length")),
+    }
+}
+
+/// Makes `Content-Length` say what we took the length to be, once and in plain digits.
 pub(crate) fn restate_length(headers: &mut HeaderMap, length: Option<u64>) {
     let Entry::Occupied(mut entry) = headers.entry(CONTENT_LENGTH) else { return };
     let is_plain =
@@ -92,7 +110,7 @@ pub(crate) fn set_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(UPGRADE, protocol);
 }
 
-/// HTTP/2 clients send each cookie on its own, and HTTP/1 servers read only one line.
+/// HTTP/2 clients send each cookie on its own, and servers may read only one line.
 pub(crate) fn join_cookies(headers: &mut HeaderMap) {
     let lines = headers.get_all(COOKIE);
     if lines.iter().nth(1).is_some() {

@@ -13,6 +13,8 @@ use crate::route::Limits;
 /// Ending a connection or a stream that has unread input resets it, and a client may then lose our response.
 /// So one that may still be sending is heard out, for this long at most.
 pub(super) const LINGER: Duration = Duration::from_secs(3);
+/// How long a client may take nothing while the budget is spent.
+pub(super) const BUDGET_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a closing connection may be silent, if it has no request under way or its client has closed.
 const CLOSING_GRACE: Duration = Duration::from_secs(3);
 
@@ -38,6 +40,8 @@ pub(super) struct Activity {
 pub(super) enum Expiry {
     /// The client takes nothing.
     Stalled,
+    /// It has taken nothing for a moment, which is too long if the budget is spent.
+    OverBudget,
     Head,
     KeepAlive,
     Closing,
@@ -85,12 +89,18 @@ impl Activity {
         [stalled, head, idle].into_iter().flatten().min()
     }
 
-    pub(super) fn has_requests(&self) -> bool {
-        self.requests.get() > 0
+    /// Set while any response waits for the client, with when it last took something.
+    pub(super) fn unread_since(&self) -> Option<Instant> {
+        let (offers, last_taken) = self.offers.get();
+        self.blocked_since.get().or((offers > 0).then_some(last_taken))
     }
 
-    pub(super) fn is_between_requests(&self) -> bool {
-        !self.has_requests() && !self.is_in_head()
+    pub(super) fn offers(&self) -> u32 {
+        self.offers.get().0
+    }
+
+    fn has_requests(&self) -> bool {
+        self.requests.get() > 0
     }
 
     pub(super) fn is_in_head(&self) -> bool {
@@ -111,9 +121,11 @@ impl Activity {
         self.requests.update(|count| count + 1);
     }
 
-    pub(super) fn end_request(&self, now: Instant) {
+    pub(super) fn end_request(&self) {
         self.requests.update(|count| count - 1);
-        self.idle_since.set(now);
+        if !self.has_requests() {
+            self.idle_since.set(Instant::now());
+        }
     }
 
     pub(super) fn note_answer(&self) {
@@ -134,6 +146,10 @@ impl Activity {
 
     pub(super) fn note_taken(&self) {
         self.offers.update(|(count, since)| (count - 1, if count > 1 { Instant::now() } else { since }));
+    }
+
+    pub(super) fn note_progress(&self) {
+        self.offers.update(|(count, _)| (count, Instant::now()));
     }
 
     pub(super) fn note_blocked(&self) {

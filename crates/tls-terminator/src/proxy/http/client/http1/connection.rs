@@ -7,23 +7,23 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Bytes, BytesMut};
-use http::header::AUTHORIZATION;
-use http::{HeaderMap, request, response};
-use hyper::body::{Body, Frame};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use http::{HeaderMap, Method, request, response};
+use hyper::body::Frame;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::task::coop::unconstrained;
 
-use super::decode::{self, Framing, Head, Piece};
+use super::decode::{self, Asked, Head};
 use super::encode::Encoder;
+use super::framing::{Framing, Piece};
 use crate::proxy::duplex::Duplex;
 use crate::proxy::http::client::upload::UploadBody;
+use crate::proxy::http::message::budget::PIECE;
+use crate::proxy::http::message::{Body, Interim, Spelling};
 use crate::socket::{consume, poll_append};
 use crate::upstream::Lease;
 
 /// Enough for most responses to come in one read.
 const HEAD_READ: usize = 8 * 1024;
-/// How much of a body is gathered for one write.
-const BATCH: usize = 64 * 1024;
 
 /// Dropping it closes the connection. Its buffers hold no memory when they are empty.
 pub(crate) struct Http1 {
@@ -34,7 +34,8 @@ pub(crate) struct Http1 {
     /// What is left of the request's body.
     body: Option<(UploadBody, Encoder)>,
     framing: Framing,
-    is_persistent: bool,
+    asked: Asked,
+    pub(crate) is_persistent: bool,
     has_write_failed: bool,
     _lease: Option<Lease>,
 }
@@ -49,6 +50,7 @@ impl Http1 {
             needs_flush: false,
             body: None,
             framing,
+            asked: Asked::default(),
             is_persistent: true,
             has_write_failed: false,
             _lease,
@@ -73,8 +75,9 @@ impl Http1 {
     }
 
     pub(crate) fn start(&mut self, request: &request::Parts, body: UploadBody) {
-        self.is_persistent = !logs_the_connection_in(request);
-        let encoder = Encoder::begin(request, body.size_hint().exact(), &mut self.output);
+        let keeps_spelling = request.extensions.get::<Spelling>().is_some();
+        self.asked = Asked { is_head: request.method == Method::HEAD, keeps_spelling };
+        let encoder = Encoder::begin(request, body.remaining(), &mut self.output);
         self.body = (!body.is_end_stream()).then_some((body, encoder));
     }
 
@@ -82,13 +85,13 @@ impl Http1 {
     pub(crate) fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
-        is_head: bool,
         spare: &mut Option<&mut HeaderMap>,
+        interim: Interim<'_>,
     ) -> Poll<io::Result<response::Parts>> {
         self.send(cx)?;
         loop {
             if let Some(Head { parts, framing, is_persistent }) =
-                decode::head(&mut self.input, is_head, spare)?
+                decode::head(&mut self.input, self.asked, spare, interim)?
             {
                 self.framing = framing;
                 self.is_persistent &= is_persistent;
@@ -107,7 +110,7 @@ impl Http1 {
 
     /// Of the response's body, if that is known.
     pub(crate) fn remaining(&self) -> Option<u64> {
-        if let Framing::Length(length) = self.framing { Some(length) } else { None }
+        self.framing.remaining()
     }
 
     pub(crate) fn poll_frame(
@@ -121,11 +124,15 @@ impl Http1 {
                 Piece::End => return Poll::Ready(Ok(None)),
                 Piece::Incomplete => {}
             }
-            if ready!(poll_append(&mut self.stream, cx, &mut self.input, room))? == 0 {
-                if self.framing != Framing::UntilClose || self.has_write_failed {
+            let mut source = (&mut self.stream).take(room as u64);
+            match ready!(poll_append(&mut source, cx, &mut self.input, room)) {
+                Ok(1..) => {}
+                // Many servers close without close_notify, and this framing never could show a cut.
+                Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Poll::Ready(Err(error)),
+                _ if self.framing != Framing::UntilClose || self.has_write_failed => {
                     return Poll::Ready(Err(cut_short()));
                 }
-                self.framing = Framing::Length(0);
+                _ => self.framing = Framing::Length(0),
             }
         }
     }
@@ -135,8 +142,8 @@ impl Http1 {
         loop {
             let mut has_more = false;
             while let Some((body, encoder)) = &mut self.body {
-                has_more = self.output.len() >= BATCH;
-                let next = if has_more { Poll::Pending } else { Pin::new(body).poll_frame(cx) };
+                has_more = self.output.len() >= PIECE / 2;
+                let next = if has_more { Poll::Pending } else { body.poll_frame(cx, PIECE) };
                 let Poll::Ready(frame) = next else { break };
                 if encoder.push(frame.transpose().map_err(io::Error::other)?, &mut self.output)? {
                     self.body = None;
@@ -168,14 +175,6 @@ impl Http1 {
         }
         Poll::Ready(Ok(()))
     }
-}
-
-/// After these schemes a server takes the connection's later requests, another client's too, for that user's.
-fn logs_the_connection_in(request: &request::Parts) -> bool {
-    request.headers.get_all(AUTHORIZATION).iter().any(|value| {
-        let scheme = value.as_bytes().trim_ascii().split(u8::is_ascii_whitespace).next().unwrap_or_default();
-        scheme.eq_ignore_ascii_case(b"ntlm") || scheme.eq_ignore_ascii_case(b"negotiate")
-    })
 }
 
 fn cut_short() -> io::Error {

@@ -1,22 +1,19 @@
-//! A response's head and the framing of its body (RFC 9112, section 6.3), without I/O. httparse reads the text.
+//! A response's head, and how its body is framed (RFC 9112, section 6.3), without I/O. httparse reads the text.
 
 use std::io;
 use std::mem::MaybeUninit;
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, response};
+use http::{HeaderMap, Response, StatusCode, response};
 use httparse::Status::{Complete, Partial};
-use hyper::body::Frame;
 use hyper::ext::ReasonPhrase;
 
-use crate::proxy::http::client::limits::RESPONSE_HEADER_BYTES;
-use crate::proxy::http::message::headers;
+use super::framing::{Framing, MAX_FIELDS, within_limit};
+use crate::proxy::http::message::fields::{self, malformed};
+use crate::proxy::http::message::headers::{self, stated_length};
+use crate::proxy::http::message::{Interim, Spelling};
 use crate::socket::consume;
-
-const MAX_FIELDS: usize = 256;
-/// A shorter piece is copied, so that it does not keep a whole read buffer while the client is slow.
-const MIN_SHARED: usize = 8 * 1024;
 
 pub(super) struct Head {
     pub(super) parts: response::Parts,
@@ -24,56 +21,75 @@ pub(super) struct Head {
     pub(super) is_persistent: bool,
 }
 
-/// What comes next. Every body ends in `Length(0)`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Framing {
-    Length(u64),
-    UntilClose,
-    ChunkSize,
-    /// So many bytes, and then a line's end.
-    Chunk(u64),
-    Trailers,
+/// What a request says about its response.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Asked {
+    pub(super) is_head: bool,
+    pub(super) keeps_spelling: bool,
 }
 
-pub(super) enum Piece {
-    Frame(Frame<Bytes>),
-    End,
-    Incomplete,
-}
-
-/// Takes the final head from `input`, once it is all there, passing over any 1xx but 101.
+/// Takes the final head from `input`, once it is all there. Any 1xx but 101 goes to `interim`.
 pub(super) fn head(
     input: &mut BytesMut,
-    is_head: bool,
+    asked: Asked,
     spare: &mut Option<&mut HeaderMap>,
+    interim: Interim<'_>,
 ) -> io::Result<Option<Head>> {
-    while !input.is_empty() {
-        let mut fields = [const { MaybeUninit::uninit() }; MAX_FIELDS];
+    while is_ready_to_parse(input) {
+        let mut room = [const { MaybeUninit::uninit() }; MAX_FIELDS];
         let mut parsed = httparse::Response::new(&mut []);
-        let parser = httparse::ParserConfig::default();
-        let length = match parser.parse_response_with_uninit_headers(&mut parsed, input, &mut fields) {
+        let mut parser = httparse::ParserConfig::default();
+        parser.allow_multiple_spaces_in_response_status_delimiters(true);
+        let length = match parser.parse_response_with_uninit_headers(&mut parsed, input, &mut room) {
             Ok(Complete(length)) => within_limit(length)?,
             Ok(Partial) => return within_limit(input.len()).map(|_| None),
+            Err(httparse::Error::HeaderValue) if fields::mask_controls(input) => continue,
+            Err(httparse::Error::Status) if mask_reason(input) => continue,
             Err(error) => return Err(malformed(error)),
         };
-        let status = StatusCode::from_u16(parsed.code.unwrap_or_default()).map_err(malformed)?;
-        if status.is_informational() && status != StatusCode::SWITCHING_PROTOCOLS {
-            consume(input, length);
-            continue;
-        }
         let (mut parts, ()) = Response::new(()).into_parts();
+        let status = StatusCode::from_u16(parsed.code.unwrap_or_default()).map_err(malformed)?;
+        let is_interim = status.is_informational() && status != StatusCode::SWITCHING_PROTOCOLS;
         parts.status = status;
-        parts.headers = spare.take().map(std::mem::take).unwrap_or_default();
+        parts.headers = spare.take_if(|_| !is_interim).map(std::mem::take).unwrap_or_default();
         parts.headers.clear();
-        copy_fields(&input[..length], parsed.headers, &mut parts.headers)?;
+        fields::read(&input[..length], parsed.headers, &mut parts.headers)?;
+        if asked.keeps_spelling {
+            parts.extensions.insert(Spelling::of(&input[..length]));
+        }
         if let Some(reason) = parsed.reason.filter(|reason| Some(*reason) != status.canonical_reason()) {
             parts.extensions.insert(ReasonPhrase::try_from(reason.as_bytes()).map_err(malformed)?);
         }
         let is_http11 = parsed.version == Some(1);
         consume(input, length);
-        return frame(parts, is_http11, is_head).map(Some);
+        if !is_interim {
+            return frame(parts, is_http11, asked.is_head).map(Some);
+        }
+        interim(parts);
     }
     Ok(None)
+}
+
+/// Drops empty lines, and takes a later version for 1.1. False until the version has come.
+fn is_ready_to_parse(input: &mut BytesMut) -> bool {
+    let blank = input.iter().take_while(|byte| b"\r\n".contains(byte)).count();
+    consume(input, blank);
+    if let [b'H', b'T', b'T', b'P', b'/', version @ ..] = &mut input[..]
+        && matches!(version, [b'1', b'.', b'2'..=b'9', ..] | [b'2', b'.', b'0', ..])
+    {
+        version[..3].copy_from_slice(b"1.1");
+    }
+    input.len() >= "HTTP/1.1".len()
+}
+
+/// True if the status line had a control character.
+fn mask_reason(input: &mut [u8]) -> bool {
+    let line = input.iter_mut().take_while(|byte| !b"\r\n".contains(byte));
+    let mut has_masked = false;
+    for byte in line.filter(|byte| byte.is_ascii_control()) {
+        (*byte, has_masked) = (b'?', true);
+    }
+    has_masked
 }
 
 fn frame(mut parts: response::Parts, is_http11: bool, is_head: bool) -> io::Result<Head> {
@@ -81,11 +97,11 @@ fn frame(mut parts: response::Parts, is_http11: bool, is_head: bool) -> io::Resu
     let mut is_persistent = !headers::lists(fields, &CONNECTION, "close")
         && (is_http11 || headers::lists(fields, &CONNECTION, "keep-alive"));
     let is_chunked = fields.contains_key(TRANSFER_ENCODING);
-    if is_chunked && (!is_http11 || headers::has_unknown_coding(fields)) {
+    if is_chunked && headers::has_unknown_coding(fields) {
         return Err(malformed("a transfer coding that we cannot undo"));
     }
-    // With both, what follows may be meant as part of this response.
-    is_persistent &= !(is_chunked && fields.remove(CONTENT_LENGTH).is_some());
+    // With both, or in HTTP/1.0, what follows may be meant as part of this response.
+    is_persistent &= !(is_chunked && (fields.remove(CONTENT_LENGTH).is_some() || !is_http11));
     let framing = match parts.status.as_u16() {
         101 | 204 => {
             // A body that it should not have sent would be read as the next response.
@@ -104,116 +120,12 @@ fn frame(mut parts: response::Parts, is_http11: bool, is_head: bool) -> io::Resu
     Ok(Head { parts, framing, is_persistent })
 }
 
-fn stated_length(fields: &HeaderMap) -> io::Result<Option<u64>> {
-    let lines = fields.get_all(CONTENT_LENGTH).into_iter();
-    let mut lengths = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(|text| {
-        let text = str::from_utf8(text.trim_ascii()).ok().filter(|text| !text.starts_with('+'))?;
-        text.parse().ok().filter(|length| i64::try_from(*length).is_ok())
-    });
-    match lengths.next() {
-        None => Ok(None),
-        Some(first @ Some(_)) if lengths.all(|other| other == first) => Ok(first),
-        Some(_) => Err(malformed("an invalid Content-Length")),
-    }
-}
-
-impl Framing {
-    /// Takes the next piece of the body from `input`.
-    pub(super) fn next(&mut self, input: &mut BytesMut) -> io::Result<Piece> {
-        loop {
-            let (length, next) = match self {
-                Self::Length(0) => return Ok(Piece::End),
-                _ if input.is_empty() => return Ok(Piece::Incomplete),
-                Self::UntilClose => return Ok(take_data(input, input.len())),
-                Self::Length(left) | Self::Chunk(left @ 1..) => {
-                    let count = (*left).min(input.len() as u64);
-                    *left -= count;
-                    return Ok(take_data(input, count as usize));
-                }
-                Self::Chunk(0) => match input[..] {
-                    [b'\r'] => return Ok(Piece::Incomplete),
-                    [b'\r', b'\n', ..] => (2, Self::ChunkSize),
-                    _ => return Err(malformed("a chunk longer than its size")),
-                },
-                Self::ChunkSize => match httparse::parse_chunk_size(input) {
-                    Ok(Partial) => return within_limit(input.len()).map(|_| Piece::Incomplete),
-                    Ok(Complete((length, size)))
-                        if input[0].is_ascii_hexdigit() && !input[..length - 1].contains(&b'\n') =>
-                    {
-                        (within_limit(length)?, if size == 0 { Self::Trailers } else { Self::Chunk(size) })
-                    }
-                    _ => return Err(malformed("an invalid chunk size")),
-                },
-                Self::Trailers if input.starts_with(b"\r\n") => (2, Self::Length(0)),
-                Self::Trailers => {
-                    let Some(trailers) = take_trailers(input)? else { return Ok(Piece::Incomplete) };
-                    *self = Self::Length(0);
-                    return Ok(Piece::Frame(Frame::trailers(trailers)));
-                }
-            };
-            consume(input, length);
-            *self = next;
-        }
-    }
-}
-
-fn take_data(input: &mut BytesMut, count: usize) -> Piece {
-    let data = if count < MIN_SHARED {
-        let copy = Bytes::copy_from_slice(&input[..count]);
-        consume(input, count);
-        copy
-    } else if count == input.len() {
-        std::mem::take(input).freeze()
-    } else {
-        input.split_to(count).freeze()
-    };
-    Piece::Frame(Frame::data(data))
-}
-
-fn take_trailers(input: &mut BytesMut) -> io::Result<Option<HeaderMap>> {
-    let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
-    let Complete((length, fields)) = httparse::parse_headers(input, &mut fields).map_err(malformed)? else {
-        return within_limit(input.len()).map(|_| None);
-    };
-    let mut trailers = HeaderMap::new();
-    copy_fields(&input[..within_limit(length)?], fields, &mut trailers)?;
-    headers::strip(&mut trailers, |name| name == "content-length");
-    consume(input, length);
-    Ok(Some(trailers))
-}
-
-/// `fields` were parsed from `text`, and their values share one copy of it.
-fn copy_fields(text: &[u8], fields: &[httparse::Header<'_>], out: &mut HeaderMap) -> io::Result<()> {
-    let copy = Bytes::copy_from_slice(text);
-    out.reserve(fields.len());
-    for field in fields {
-        let start = field.value.first().and_then(|first| text.element_offset(first)).unwrap_or_default();
-        let value = HeaderValue::from_maybe_shared(copy.slice(start..start + field.value.len()));
-        out.append(
-            HeaderName::from_bytes(field.name.as_bytes()).map_err(malformed)?,
-            value.map_err(malformed)?,
-        );
-    }
-    Ok(())
-}
-
-fn within_limit(length: usize) -> io::Result<usize> {
-    if length > RESPONSE_HEADER_BYTES as usize {
-        Err(malformed("headers that are too large"))
-    } else {
-        Ok(length)
-    }
-}
-
-fn malformed(cause: impl std::fmt::Display) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("its response is malformed: {cause}"))
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::proxy::http::client::http1::framing::Piece;
 
     const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
 
@@ -230,7 +142,7 @@ mod tests {
         for read in bytes.chunks(read_size) {
             input.extend_from_slice(read);
             if found.is_none() {
-                found = head(&mut input, false, &mut None)?;
+                found = head(&mut input, Asked::default(), &mut None, &drop)?;
             }
             let Some(head) = &mut found else { continue };
             while let Piece::Frame(frame) = head.framing.next(&mut input)? {
@@ -253,6 +165,10 @@ mod tests {
             ("HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: x, close\r\n\r\nok", false),
             ("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nokHTTP/1.1 200 OK\r\n\r\n", false),
             ("HTTP/1.1 200 OK\r\n\r\nok", false),
+            (
+                "HTTP/1.0 200 OK\r\nConnection: keep-alive\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+                false,
+            ),
             (
                 "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
                 false,
@@ -289,9 +205,9 @@ mod tests {
         let chunks = [
             "\r\n\r\n",
             "x\r\n",
-            "1;a\nb\r\n",
+            "1;a\rb\r\n",
             "-1\r\n",
-            "1\nx\r\n",
+            "1\rx\r\n",
             "1\r\nxy\r\n",
             "10000000000000000\r\n",
             "0\r\nbad\r\n\r\n",
@@ -299,8 +215,7 @@ mod tests {
         let endless = ["HTTP/1.1 200 OK\r\nA: ", &format!("{CHUNKED}1;"), &format!("{CHUNKED}0\r\nA: ")];
         let responses = (fields.iter().map(|field| format!("HTTP/1.1 200 OK\r\n{field}\r\n\r\n")))
             .chain(chunks.map(|chunk| format!("{CHUNKED}{chunk}")))
-            .chain(endless.map(|start| format!("{start}{}", "a".repeat(70_000))))
-            .chain([CHUNKED.replace("1.1", "1.0")]);
+            .chain(endless.map(|start| format!("{start}{}", "a".repeat(70_000))));
         for response in responses {
             assert!(decode(response.as_bytes(), 4096).is_err(), "{response:.80}");
         }

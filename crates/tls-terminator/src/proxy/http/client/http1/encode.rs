@@ -1,12 +1,14 @@
-//! A request's bytes. The `http` crate's types hold no line break, so nothing here needs escaping.
+//! A request's bytes.
 
 use std::fmt::Write;
 use std::io;
 
 use bytes::{Bytes, BytesMut};
-use http::header::CONTENT_LENGTH;
-use http::{HeaderMap, Method, request};
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{Method, request};
 use hyper::body::Frame;
+
+use crate::proxy::http::message::{Target, fields};
 
 /// Fits most heads.
 const HEAD_ROOM: usize = 512;
@@ -21,16 +23,21 @@ impl Encoder {
     pub(super) fn begin(request: &request::Parts, length: Option<u64>, out: &mut BytesMut) -> Self {
         out.reserve(HEAD_ROOM);
         let query = request.uri.query().map_or(["", ""], |query| ["?", query]);
-        for text in [request.method.as_str(), " ", request.uri.path(), query[0], query[1], " HTTP/1.1\r\n"] {
-            out.extend_from_slice(text.as_bytes());
+        let usual = [request.uri.path(), query[0], query[1]].map(str::as_bytes);
+        let [path, mark, query] = Target::as_sent(request).map_or(usual, |target| [target, b"", b""]);
+        for text in [request.method.as_str().as_bytes(), b" ", path, mark, query, b" HTTP/1.1\r\n"] {
+            out.extend_from_slice(text);
         }
-        let stated_length = push_fields(&request.headers, out);
+        let spelling = request.extensions.get();
+        let stated_length = fields::write(&request.headers, spelling, out);
         let expects_body = || matches!(request.method, Method::POST | Method::PUT | Method::PATCH);
-        let _ = match length {
-            None => out.write_str("transfer-encoding: chunked\r\n"),
-            Some(0) if !stated_length && !expects_body() => Ok(()),
-            Some(length) => write!(out, "content-length: {length}\r\n"),
-        };
+        match length {
+            None => fields::write_one(&TRANSFER_ENCODING, "chunked", spelling, out),
+            Some(0) if !stated_length && !expects_body() => {}
+            Some(length) => {
+                fields::write_one(&CONTENT_LENGTH, itoa::Buffer::new().format(length), spelling, out)
+            }
+        }
         out.extend_from_slice(b"\r\n");
         Self { remaining: length }
     }
@@ -58,27 +65,11 @@ impl Encoder {
             (None, None) => {
                 out.extend_from_slice(b"0\r\n");
                 if let Some(trailers) = frame.as_ref().and_then(Frame::trailers_ref) {
-                    push_fields(trailers, out);
+                    fields::write(trailers, None, out);
                 }
                 out.extend_from_slice(b"\r\n");
                 Ok(true)
             }
         }
     }
-}
-
-/// All but `Content-Length`. True if that was among them.
-fn push_fields(fields: &HeaderMap, out: &mut BytesMut) -> bool {
-    let mut has_length = false;
-    for (name, value) in fields {
-        if name == CONTENT_LENGTH {
-            has_length = true;
-            continue;
-        }
-        out.extend_from_slice(name.as_ref());
-        out.extend_from_slice(b": ");
-        out.extend_from_slice(value.as_bytes());
-        out.extend_from_slice(b"\r\n");
-    }
-    has_length
 }

@@ -10,9 +10,10 @@ use http::{HeaderMap, Method, Request, StatusCode};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
 
-use super::decode::{self, Framing, Piece};
+use super::decode::{self, Asked};
+use super::framing::{Framing, Piece};
 use crate::fuzz_input::{Input, Playback, spin};
-use crate::proxy::http::client::limits::RESPONSE_HEADER_BYTES;
+use crate::proxy::http::message::fields::MAX_RESPONSE_BYTES;
 use crate::proxy::http::message::headers;
 
 #[derive(Debug, Default, PartialEq)]
@@ -42,7 +43,7 @@ pub fn check(input: &[u8]) {
     let mut wire = input.0.to_vec();
     // One byte is repeated, so that short inputs reach the limits.
     if let (Some(&byte), 0xfe..) = (wire.get(place), stretch) {
-        let count = if stretch == 0xff { RESPONSE_HEADER_BYTES as usize - 16 } else { 8192 };
+        let count = if stretch == 0xff { MAX_RESPONSE_BYTES - 16 } else { 8192 };
         wire.splice(place..place, vec![byte; count]);
     }
 
@@ -100,7 +101,12 @@ fn read_into(out: &mut Decoded, method: &Method, wire: &[u8], step: usize) -> io
         input.extend_from_slice(piece);
         received += piece.len();
         if framing.is_none()
-            && let Some(head) = decode::head(&mut input, method == Method::HEAD, &mut None)?
+            && let Some(head) = decode::head(
+                &mut input,
+                Asked { is_head: method == Method::HEAD, keeps_spelling: true },
+                &mut None,
+                &drop,
+            )?
         {
             out.head = Some((head.parts.status, head.parts.headers));
             (framing, out.is_persistent) = (Some(head.framing), head.is_persistent);
@@ -115,7 +121,7 @@ fn read_into(out: &mut Decoded, method: &Method, wire: &[u8], step: usize) -> io
                 Piece::Incomplete => break,
             }
         }
-        assert!(input.len() <= RESPONSE_HEADER_BYTES as usize, "it waits without bound");
+        assert!(input.len() <= MAX_RESPONSE_BYTES, "it waits without bound");
     }
     Ok(if framing == Some(Framing::UntilClose) { End::AtClose } else { End::Incomplete })
 }

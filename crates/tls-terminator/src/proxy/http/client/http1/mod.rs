@@ -6,6 +6,7 @@
 mod connection;
 mod decode;
 mod encode;
+mod framing;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod overlap;

@@ -1,4 +1,4 @@
-//! Follows an HTTP/2 client's frames, only to time its header blocks, which hyper does not.
+//! Follows an HTTP/2 client's frames, only to time its header blocks, which h2 does not.
 
 pub(super) const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 

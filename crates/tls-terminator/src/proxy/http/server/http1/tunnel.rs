@@ -3,23 +3,18 @@
 use std::future::poll_fn;
 use std::time::Duration;
 
-use bytes::BytesMut;
 use tokio::time::timeout;
 
-use super::wire::Wire;
 use crate::proxy::http::exchange::Download;
 use crate::proxy::http::message::Failure;
+use crate::proxy::http::server::wire::Wire;
 use crate::proxy::relay::{Outcome, relay};
 
-/// `from_client` came behind the request. False if the client must see a failure.
-pub(super) async fn run(
-    mut download: Download,
-    wire: &mut Wire<'_>,
-    from_client: BytesMut,
-    idle_timeout: Duration,
-) -> bool {
+/// False if the client must see a failure.
+pub(super) async fn run(mut download: Box<Download>, wire: &mut Wire<'_>, idle_timeout: Duration) -> bool {
     let Some((upstream, from_upstream)) = download.upgraded() else { return false };
-    wire.gather(&from_upstream);
+    let from_client = std::mem::take(&mut wire.input);
+    wire.gathered.extend_from_slice(&from_upstream);
     let (received, sent) = (from_client.len() as u64, from_upstream.len() as u64);
     drop(from_upstream);
     if !matches!(timeout(idle_timeout, poll_fn(|cx| wire.poll_send(cx))).await, Ok(Ok(()))) {
