@@ -19,7 +19,7 @@ use crate::proxy::{self, Client, Downstream, Transport, http, tcp};
 use crate::proxy_protocol::{self, Ends};
 use crate::snapshot::{Listener, Service};
 use crate::socket::{Socket, consume, poll_append};
-use crate::tls::{self, ClientHello, Failure};
+use crate::tls::{self, ClientHello, Failure, Reason};
 use crate::turn;
 use crate::upstream::Upstream;
 
@@ -92,7 +92,7 @@ async fn open(
     let mut opening =
         Opening { listener: &listener, metrics, worker, ends, server_name: None, has_spoken: false };
     let opened = tokio::time::timeout(listener.timeouts.handshake, opening.run(socket)).await;
-    let opened = opened.unwrap_or_else(|_| Err(Failure::new("timeout", "the handshake took too long")));
+    let opened = opened.unwrap_or_else(|_| Err(Failure::new(Reason::Timeout, "the handshake took too long")));
     opened.inspect_err(|failure| opening.report(failure)).ok().map(Box::new)
 }
 
@@ -129,7 +129,7 @@ impl<'a> Opening<'a> {
                 let _ = socket.write_all(tls::UNRECOGNIZED_NAME_ALERT).await;
                 return Err(refused
                     .err()
-                    .unwrap_or(Failure::new("unknown_name", "no certificate for this name")));
+                    .unwrap_or(Failure::new(Reason::UnknownName, "no certificate for this name")));
             }
         };
         let reached = self.ends.map(|ends| ends.local.ip());
@@ -166,7 +166,8 @@ impl<'a> Opening<'a> {
         match &hello {
             Ok(hello) => self.server_name.clone_from(&hello.server_name),
             Err(failure)
-                if failure.reason == "plain_http" && matches!(self.listener.service, Service::Http(_)) =>
+                if failure.reason == Reason::PlainHttp
+                    && matches!(self.listener.service, Service::Http(_)) =>
             {
                 let _ = socket.write_all(PLAIN_HTTP_REPLY).await;
             }
@@ -177,7 +178,7 @@ impl<'a> Opening<'a> {
 
     /// Runs `work` as one of the handshakes in progress.
     async fn within_limit<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        let at_limit = || Failure::new("handshake_limit", "too many handshakes are in progress");
+        let at_limit = || Failure::new(Reason::HandshakeLimit, "too many handshakes are in progress");
         let mut place = self.worker.handshakes.begin(&self.worker.admission).ok_or_else(at_limit)?;
         tokio::select! {
             biased;
@@ -207,16 +208,16 @@ impl<'a> Opening<'a> {
     fn report(&self, failure: &Failure) {
         static THROTTLE: Throttle = Throttle::new(20);
         // A load balancer's health check connects and leaves.
-        if failure.reason == "closed" && !self.has_spoken {
+        if failure.reason == Reason::Closed && !self.has_spoken {
             return;
         }
-        self.metrics.count_handshake_failure(failure.reason);
+        self.metrics.count_handshake_failure(failure.reason.name());
         if let Some(suppressed) = THROTTLE.admit() {
             tracing::warn!(
                 listener = self.listener.name,
                 peer = proxy::peer_text(self.ends),
                 sni = self.server_name.as_deref(),
-                reason = failure.reason,
+                reason = failure.reason.name(),
                 detail = failure.detail,
                 subject =
                     failure.subject.as_deref().map(|subject| &subject[..subject.floor_char_boundary(256)]),
@@ -230,7 +231,7 @@ impl<'a> Opening<'a> {
     fn upstream(&self) -> Result<Option<&'a Arc<Upstream>>, Failure> {
         let Service::Tcp(upstreams) = &self.listener.service else { return Ok(None) };
         let upstream = upstreams.get(self.server_name.as_deref());
-        upstream.map(Some).ok_or_else(|| Failure::new("unknown_name", "no upstream for this name"))
+        upstream.map(Some).ok_or_else(|| Failure::new(Reason::UnknownName, "no upstream for this name"))
     }
 }
 
@@ -238,7 +239,7 @@ async fn read_proxy_header(socket: &mut Socket, received: &mut BytesMut) -> Resu
     const READ_SIZE: usize = 2048;
     loop {
         match proxy_protocol::parse(received)
-            .map_err(|error| Failure::new("proxy_header", error.to_string()))?
+            .map_err(|error| Failure::new(Reason::ProxyHeader, error.to_string()))?
         {
             Some((length, ends)) => {
                 consume(received, length);

@@ -16,7 +16,7 @@ use qat_crypto::provider::Jobs;
 use super::callbacks::{self, Choice};
 use super::client_auth::{self, ClientAuth, Fingerprint, hash_field};
 use super::early::{EarlyStream, MAX_EARLY_DATA};
-use super::error::{Failure, SetupError};
+use super::error::{Failure, Reason, SetupError};
 use super::forecast::Preferences;
 use super::handshake::Handshake;
 use super::libssl::LibsslStream;
@@ -132,7 +132,7 @@ impl Acceptor {
             (Some(&worker.jobs), forecast.may_pause(&worker.dispatcher, &selection.certificates));
         let ssl = self
             .new_ssl(worker, name, selection)
-            .map_err(|SetupError(cause)| Failure::new("internal", cause))?;
+            .map_err(|SetupError(cause)| Failure::new(Reason::Internal, cause))?;
         let mut stream = LibsslStream::new(ssl, socket, received)?;
         let mut early_data = Vec::new();
         if hello.offers_early_data && stream.ssl.ssl().max_early_data() > 0 {

@@ -12,7 +12,7 @@ use openssl_sys as sys;
 use qat_crypto::provider::{ExchangeAhead, Jobs};
 
 use super::client_auth::claimed_subject;
-use super::error::Failure;
+use super::error::{Failure, Reason};
 use super::libssl::LibsslStream;
 use super::paused::{Call, Orphan, WANT_ASYNC, is_paused};
 use crate::turn;
@@ -102,7 +102,7 @@ impl<'a> Handshake<'a> {
                 }
                 WANT_ASYNC => {
                     let watched = self.call.watch(self.stream.ssl.ssl());
-                    watched.map_err(|error| Failure::new("internal", error.to_string()))?;
+                    watched.map_err(|error| Failure::new(Reason::Internal, error.to_string()))?;
                     // A job without wait fds wakes the task itself.
                     if !self.call.has_wait_fds() {
                         return self.poll_departure(cx).map(Err);

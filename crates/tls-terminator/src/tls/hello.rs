@@ -10,7 +10,7 @@ mod offer;
 use bytes::BytesMut;
 
 pub(super) use self::offer::Offer;
-use super::error::Failure;
+use super::error::{Failure, Reason};
 use crate::names;
 use crate::socket::{Socket, poll_append};
 
@@ -91,7 +91,7 @@ impl Parser {
                 return Err(malformed());
             }
             if length > MAX_HELLO || self.offset > MAX_WIRE {
-                return Err(Failure::new("protocol", "the ClientHello is over 32 KiB"));
+                return Err(Failure::new(Reason::Protocol, "the ClientHello is over 32 KiB"));
             }
             if body.len() >= length {
                 let mut body = std::mem::take(&mut self.message);
@@ -154,16 +154,16 @@ fn vector<'a>(input: &mut &'a [u8], width: usize) -> Option<&'a [u8]> {
 fn not_tls(wire: &[u8]) -> Failure {
     let methods = ["GET ", "POST ", "HEAD ", "PUT ", "DELETE ", "OPTIONS ", "PATCH ", "CONNECT ", "PRI * "];
     if methods.iter().any(|method| wire.starts_with(method.as_bytes())) {
-        Failure::new("plain_http", "plain HTTP on a TLS port")
+        Failure::new(Reason::PlainHttp, "plain HTTP on a TLS port")
     } else if wire.starts_with(b"PROXY ") || wire.starts_with(b"\r\n\r\n\0") {
-        Failure::new("proxy_header", "a PROXY protocol header from a network that may not send one")
+        Failure::new(Reason::ProxyHeader, "a PROXY protocol header from a network that may not send one")
     } else {
-        Failure::new("not_tls", "the first bytes are not a TLS handshake")
+        Failure::new(Reason::NotTls, "the first bytes are not a TLS handshake")
     }
 }
 
 fn malformed() -> Failure {
-    Failure::new("protocol", "malformed ClientHello")
+    Failure::new(Reason::Protocol, "malformed ClientHello")
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use openssl::x509::X509Ref;
 use super::client_auth::Fingerprint;
 use super::client_identity::ClientIdentity;
 use super::early::Confirmation;
-use super::error::Failure;
+use super::error::{Failure, Reason};
 use super::vouched;
 
 #[derive(Debug)]
@@ -35,7 +35,7 @@ impl Negotiated {
         let mut client = match (ssl.peer_certificate(), ssl.session()) {
             (Some(certificate), _) => Some(ClientIdentity::of(&certificate)?),
             (None, Some(session)) => vouched::client(session).map_err(|_| {
-                Failure::new("internal", "the client's identity in its ticket cannot be read")
+                Failure::new(Reason::Internal, "the client's identity in its ticket cannot be read")
             })?,
             (None, None) => None,
         };
