@@ -18,6 +18,8 @@ mod listener;
 
 mod proxy;
 
+mod process;
+mod publisher;
 mod snapshot;
 
 mod route;

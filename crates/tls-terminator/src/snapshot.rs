@@ -6,14 +6,11 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use ipnet::IpNet;
-use tokio::sync::Notify;
 
 use crate::address::Address;
-use crate::log;
-use crate::metrics::METRICS;
 use crate::names::NameMap;
 use crate::route::Router;
-use crate::tls::{Acceptor, Dated, Identity, Providers, TicketKeys};
+use crate::tls::{Acceptor, Dated, Identity, TicketKeys};
 use crate::upstream::Upstream;
 
 /// The ALPN names of what [`Service::Http`] speaks, best first.
@@ -103,83 +100,5 @@ pub(crate) struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self { connections: 100_000, handshakes: 4096, buffered_bytes: None }
-    }
-}
-
-/// Settings that are read once, at start.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Process {
-    /// `None` is one for each CPU that the process may use.
-    pub(crate) workers: Option<usize>,
-    pub(crate) pin_workers: bool,
-    pub(crate) admin: Option<Address>,
-    pub(crate) crypto: qat_crypto::Settings,
-    pub(crate) providers: Providers,
-    pub(crate) log_format: log::Format,
-    pub(crate) log_level: tracing::Level,
-    /// After SIGTERM, how long connections are still accepted while readiness fails.
-    pub(crate) drain_delay: Duration,
-    /// After that, how long open connections have to finish.
-    pub(crate) drain_timeout: Duration,
-    pub(crate) reuse_port: bool,
-    /// How often the in-memory ticket key is replaced.
-    pub(crate) ticket_rotation: Duration,
-}
-
-impl Default for Process {
-    fn default() -> Self {
-        Self {
-            workers: None,
-            pin_workers: false,
-            admin: None,
-            crypto: qat_crypto::Settings::default(),
-            providers: Providers::default(),
-            log_format: log::Format::default(),
-            log_level: tracing::Level::INFO,
-            drain_delay: Duration::ZERO,
-            drain_timeout: Duration::from_secs(30),
-            reuse_port: false,
-            ticket_rotation: Duration::from_secs(6 * 3600),
-        }
-    }
-}
-
-/// How a source of snapshots reaches the running server. The source has a thread to itself, and may block.
-pub(crate) struct Publisher {
-    apply: Box<dyn FnMut(Snapshot) -> Result<(), String> + Send>,
-    hangup: Arc<Notify>,
-    serving: bool,
-}
-
-impl Publisher {
-    pub(crate) fn new(
-        apply: impl FnMut(Snapshot) -> Result<(), String> + Send + 'static,
-        hangup: Arc<Notify>,
-        serving: bool,
-    ) -> Self {
-        Self { apply: Box::new(apply), hangup, serving }
-    }
-
-    /// Serves `loaded`, or logs and counts why not and leaves the old snapshot serving.
-    ///
-    /// # Errors
-    /// Only if there is no old snapshot: the process cannot start, and the source returns this.
-    pub(crate) fn publish(&mut self, loaded: Result<Snapshot, String>) -> Result<(), String> {
-        let applied = loaded.and_then(&mut self.apply);
-        if !self.serving {
-            self.serving = applied.is_ok();
-            return applied;
-        }
-        METRICS.count_reload(applied.is_ok());
-        match applied {
-            Ok(()) => tracing::info!("reloaded"),
-            Err(error) => tracing::error!("reload failed, the previous configuration keeps serving: {error}"),
-        }
-        Ok(())
-    }
-
-    /// Waits for SIGHUP.
-    pub(crate) async fn hangup(&self) {
-        self.hangup.notified().await;
     }
 }

@@ -1,7 +1,7 @@
 //! What every subcommand that has process-wide settings does first.
 
 use super::Outcome;
-use crate::snapshot::Process;
+use crate::process::Process;
 use crate::{log, tls};
 
 pub(super) fn begin(process: &Process) -> Outcome {

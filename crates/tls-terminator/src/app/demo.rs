@@ -16,7 +16,8 @@ use crate::address::Address;
 use crate::listener::Binder;
 use crate::log;
 use crate::names::NameMap;
-use crate::snapshot::{Listener, Process, Service, Snapshot};
+use crate::process::Process;
+use crate::snapshot::{Listener, Service, Snapshot};
 use crate::tls::{Acceptor, AcceptorSpec, Identity, self_signed};
 use crate::upstream::{Upstream, UpstreamSpec};
 

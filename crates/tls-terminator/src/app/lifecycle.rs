@@ -18,7 +18,9 @@ use super::server::Server;
 use super::signals::Signals;
 use crate::address::Address;
 use crate::listener::Binder;
-use crate::snapshot::{Process, Publisher, Snapshot};
+use crate::process::Process;
+use crate::publisher::Publisher;
+use crate::snapshot::Snapshot;
 use crate::{admin, heap};
 
 const DATE_CHECK_INTERVAL: Duration = Duration::from_secs(3600);

@@ -16,8 +16,9 @@ use crate::admin::Status;
 use crate::listener::{Admission, Binder, Duplicate, Front, ListeningSocket};
 use crate::log;
 use crate::metrics::ListenerMetrics;
+use crate::process::Process;
 use crate::proxy::Monitor;
-use crate::snapshot::{Listener, Process, Snapshot};
+use crate::snapshot::{Listener, Snapshot};
 use crate::tls::{TicketKey, TicketKeys};
 
 pub(super) struct Server {

@@ -34,7 +34,9 @@ use self::files::{CONFIG_FILE, Disk, STEADY, Unreadable, Watcher};
 use self::flags::Flags;
 use self::loader::{Cache, Loader};
 use self::section::{Field, Section};
-use crate::snapshot::{Limits, Process, Publisher, Snapshot};
+use crate::process::Process;
+use crate::publisher::Publisher;
+use crate::snapshot::{Limits, Snapshot};
 use crate::tls::TicketKeys;
 
 /// A load that files changed under is made again, this many times at most.

@@ -7,7 +7,8 @@ use qat_crypto::{BackendChoice, Operation};
 use super::files::{Disk, SMALL_FILE};
 use super::section::Section;
 use super::{Error, values};
-use crate::snapshot::{Limits, Process};
+use crate::process::Process;
+use crate::snapshot::Limits;
 use crate::tls::{Providers, TicketKeys, files};
 
 /// The process-wide settings that follow a reload.

@@ -23,7 +23,7 @@ pub(crate) use self::args::Args;
 use self::cluster::Cluster;
 use self::translate::{Problem, Report, Translator};
 use crate::metrics::METRICS;
-use crate::snapshot::Publisher;
+use crate::publisher::Publisher;
 
 /// Changes come in bursts; this gathers one burst into one snapshot.
 const SETTLE: Duration = Duration::from_millis(10);

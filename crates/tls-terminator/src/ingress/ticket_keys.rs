@@ -17,7 +17,7 @@ use super::api::{self, Api, ApiError};
 use super::cluster::{Key, Kind, Secret};
 use crate::tls::{TicketKey, TicketKeys};
 
-pub(super) const FIELD: &str = "ticket-keys";
+const FIELD: &str = Secret::TICKET_KEYS;
 const ROTATED_AT: &str = "tls-terminator.io/rotated-at";
 const KEY_LENGTH: usize = 80;
 /// The next key, the sealing one, and two old ones, which cover a ticket's life at the default period.

@@ -7,9 +7,7 @@ use openssl::sha::Sha256;
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-use crate::ingress::ticket_keys;
-
-const FIELDS: [&str; 5] = ["tls.crt", "tls.key", "ca.crt", "ca.crl", ticket_keys::FIELD];
+const FIELDS: [&str; 5] = ["tls.crt", "tls.key", "ca.crt", "ca.crl", Secret::TICKET_KEYS];
 
 pub(crate) struct Secret {
     fields: [Option<Zeroizing<Vec<u8>>>; FIELDS.len()],
@@ -18,6 +16,9 @@ pub(crate) struct Secret {
 }
 
 impl Secret {
+    /// The field that the replicas keep their ticket keys in.
+    pub(in crate::ingress) const TICKET_KEYS: &str = "ticket-keys";
+
     pub(super) fn decode(mut object: DynamicObject) -> Option<Self> {
         Self::take_from(&mut object.data)
     }

@@ -1,0 +1,48 @@
+//! The way from a source of snapshots to the running server.
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use crate::metrics::METRICS;
+use crate::snapshot::Snapshot;
+
+/// The source has a thread to itself, and may block.
+pub(crate) struct Publisher {
+    apply: Box<dyn FnMut(Snapshot) -> Result<(), String> + Send>,
+    hangup: Arc<Notify>,
+    serving: bool,
+}
+
+impl Publisher {
+    pub(crate) fn new(
+        apply: impl FnMut(Snapshot) -> Result<(), String> + Send + 'static,
+        hangup: Arc<Notify>,
+        serving: bool,
+    ) -> Self {
+        Self { apply: Box::new(apply), hangup, serving }
+    }
+
+    /// Serves `loaded`, or logs and counts why not and leaves the old snapshot serving.
+    ///
+    /// # Errors
+    /// Only if there is no old snapshot: the process cannot start, and the source returns this.
+    pub(crate) fn publish(&mut self, loaded: Result<Snapshot, String>) -> Result<(), String> {
+        let applied = loaded.and_then(&mut self.apply);
+        if !self.serving {
+            self.serving = applied.is_ok();
+            return applied;
+        }
+        METRICS.count_reload(applied.is_ok());
+        match applied {
+            Ok(()) => tracing::info!("reloaded"),
+            Err(error) => tracing::error!("reload failed, the previous configuration keeps serving: {error}"),
+        }
+        Ok(())
+    }
+
+    /// Waits for SIGHUP.
+    pub(crate) async fn hangup(&self) {
+        self.hangup.notified().await;
+    }
+}
