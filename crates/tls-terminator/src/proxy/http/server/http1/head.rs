@@ -110,7 +110,7 @@ mod tests {
 
         #[test]
         fn a_head_ends_where_httparse_ends_it_and_what_follows_is_untouched(
-            head in "(\r?\n){0,2}GET /[a\"<>`?%]{0,6} HTTP/1.1\r?\n([aB]: [ a<\x01]{0,3}\r?\n){0,3}\r?\n",
+            head in "(\r?\n){0,2}GET /[a\"<>`?%]{0,6} HTTP/1\\.1\r?\n([aB]: [ a<\x01]{0,3}\r?\n){0,3}\r?\n",
             rest in "[ a<\x01\r\n]{0,12}",
             read_size in 1..60_usize,
         ) {
