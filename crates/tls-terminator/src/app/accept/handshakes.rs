@@ -14,7 +14,7 @@ use crate::app::demo;
 use crate::app::server::Server;
 use crate::app::speed::measure::{FAULTS, settings};
 use crate::listener::Binder;
-use crate::snapshot::Process;
+use crate::process::Process;
 use crate::tls::{Identity, self_signed};
 
 /// A client gives up on a server that is silent for this long.
