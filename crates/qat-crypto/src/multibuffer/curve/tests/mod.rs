@@ -187,9 +187,10 @@ fn the_known_answers_pass_a_sound_kernel_and_catch_a_bad_lane() {
     }
 }
 
+/// A twin's frames are far larger than its kernel's, and it never serves, so it is left out.
 #[test]
 fn a_batch_leaves_nothing_on_the_stack() {
-    for kernel in GROUPS.into_iter().flat_map(kernels) {
+    for kernel in GROUPS.into_iter().flat_map(CurveKernel::available) {
         assert!(kernel.passes_known_answers());
         let (key, peer) = &random_cases(kernel.group(), 1, &mut fastrand::Rng::with_seed(4))[0];
         let left = [
