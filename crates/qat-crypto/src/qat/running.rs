@@ -133,9 +133,9 @@ impl Running {
 
     /// Lets qatlib deliver faults and resets, which close their functions. Blocks for a second during a reset.
     ///
-    /// A poll of an instance that has failed makes qatlib invent answers to its requests, and that code follows a null
-    /// pointer: for public keys if the requests are not consecutive, for stateless compression always. So an instance
-    /// fails only while every ring's gate is held, and is closed before they are let go.
+    /// A poll of an instance that has failed makes qatlib invent answers to its requests. It sorts them into a table
+    /// by sequence number, and follows a null pointer if one is missing, as after any lost or late answer. So an
+    /// instance fails only while every ring's gate is held, and is closed before they are let go.
     pub(super) fn poll_events(&mut self) {
         let (session, mut completions) = (&self.session, Vec::new());
         // qatlib puts off an error while answers are unread. Reading them also frees what workers have abandoned.

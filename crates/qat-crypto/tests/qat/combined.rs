@@ -21,10 +21,10 @@ struct Case {
     deadline: Duration,
 }
 
-/// qatlib answers a failed instance's requests itself, and crashes on those that these leave.
+/// qatlib answers a failed instance's requests itself, and crashes unless they are consecutive.
 #[test]
-fn a_fatal_error_among_gaps_or_compression_requests_is_survived() {
-    for faults in ["vfs=1,drop_every=7", "vfs=1,late_every=7,late_ms=300", "services=dc,latency_us=5000"] {
+fn a_fatal_error_among_gaps_in_the_requests_is_survived() {
+    for faults in ["vfs=1,drop_every=7", "vfs=1,late_every=7,late_ms=300", "services=dc,drop_every=7"] {
         let model = format!("{faults},reset_after=60");
         survive(Case {
             model,
@@ -92,6 +92,7 @@ fn survive(case: Case) {
     in_subprocess(&case.model, || {
         let mut settings = all_offloaded();
         (settings.backend, settings.deadline) = (case.backend, case.deadline);
+        settings.keep_ciphers_on_vaes = false;
         let key = RsaPair::generate(2048);
         let mut engine = None;
         block_on(eventually("a start", async || {
