@@ -35,6 +35,6 @@ pub(crate) fn run(criterion: &mut Criterion, subject: &Subject, workloads: &[Wor
     }
 }
 
-fn thread_cpu_time() -> Duration {
+pub(crate) fn thread_cpu_time() -> Duration {
     Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).expect("CPU time is not negative")
 }

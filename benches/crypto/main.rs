@@ -9,6 +9,7 @@ mod crypto_mb;
 mod host_cost;
 mod lanes;
 mod throughput;
+mod workers;
 mod workload;
 
 use std::time::Duration;
@@ -62,6 +63,7 @@ fn main() {
         Ok(subject) => {
             throughput::run(&mut criterion, &subject, &workloads);
             host_cost::run(&mut criterion, &subject, &workloads);
+            workers::run(&mut criterion, &subject, &workloads);
         }
         Err(reason) if is_on_model => panic!("the device model does not start: {reason}"),
         Err(reason) => {
@@ -73,7 +75,10 @@ fn main() {
 
 fn run_again_on_model() {
     let program = std::env::current_exe().expect("the program has a path");
-    let status = qat_model_run::command(program, "latency_us=50").args(std::env::args_os().skip(1)).status();
+    let status =
+        qat_model_run::command(program, "services=sym+asym/sym+asym/sym+asym/sym+asym/dc,latency_us=50")
+            .args(std::env::args_os().skip(1))
+            .status();
     assert!(status.expect("the program starts again").success(), "the run on the device model failed");
 }
 
