@@ -63,6 +63,6 @@ expect_leak leak-address "Use of uninitialised value"
 expect_leak curves-leak-branch "Conditional jump or move depends on uninitialised"
 
 say "timing this CPU's kernels"
-"$program" timing || die "a kernel's time may depend on its secret; see above"
+"$program" timing || die "a kernel's time depends on its secret; see above"
 say "timing them with a planted leak"
 "$program" timing-leak || die "the timing test missed its planted leak"
