@@ -42,8 +42,8 @@ void *REPLACE(mi_realloc_aligned)(void *block, size_t size, size_t alignment) {
     return moved;
 }
 
-/* So that the terminator keeps no freed block for reuse, which would hide a use after free. */
-size_t REPLACE(mi_usable_size)(const void *block) { return 0; }
+/* The exact size, so the terminator keeps those blocks that fill their class. It tells Valgrind when it does. */
+size_t REPLACE(mi_usable_size)(void *block) { return malloc_usable_size(block); }
 
 void REPLACE(mi_free)(void *block) { free(block); }
 

@@ -43,6 +43,8 @@ mod turn;
 
 #[cfg(not(fuzzing))]
 pub use app::main;
+#[doc(hidden)]
+pub use heap::Heap;
 
 /// Property tests give the same cases on every run.
 #[cfg(test)]

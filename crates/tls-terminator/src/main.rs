@@ -1,5 +1,8 @@
 //! The tls-terminator binary.
 
+#[global_allocator]
+static HEAP: tls_terminator::Heap = tls_terminator::Heap;
+
 fn main() -> std::process::ExitCode {
     // So that scripts/constant-time.sh can check the very machine code that is shipped.
     #[cfg(feature = "constant-time-check")]

@@ -5,6 +5,8 @@
 //! still in the CPU's cache, saves about a twelfth of an exchange.
 #![allow(unsafe_code)]
 
+mod memcheck;
+
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
@@ -16,6 +18,8 @@ use libmimalloc_sys::{
     mi_realloc, mi_usable_size,
 };
 use mimalloc::MiMalloc;
+
+use self::memcheck::{Memory, mark};
 
 /// Of every kept block, and the step between the smallest sizes.
 const ALIGNMENT: usize = 16;
@@ -30,9 +34,6 @@ const KEPT_BYTES: usize = 1 << 20;
 const KEPT_FOR: Duration = Duration::from_secs(1);
 /// A page that one collection finds empty is due to go back to the kernel by the next.
 const PURGE_DELAY_MS: std::ffi::c_long = 500;
-
-#[global_allocator]
-static HEAP: Heap = Heap;
 
 thread_local! {
     static STACKS: [Stack; CLASSES] = const { [const { Stack::new() }; CLASSES] };
@@ -108,7 +109,8 @@ fn serve_openssl() {
     unsafe { CRYPTO_set_mem_functions(malloc, realloc, free) };
 }
 
-struct Heap;
+/// For the binary to make its global allocator.
+pub struct Heap;
 
 // SAFETY: every block is mimalloc's, and a kept one is as long and as aligned as whatever it is taken for.
 unsafe impl GlobalAlloc for Heap {
@@ -238,14 +240,17 @@ impl Stack {
         self.room.set(room);
         // SAFETY: the caller's promise; the smallest class has room for a pointer.
         unsafe { block.write(Freed { below: self.top.replace(Some(block)) }) };
+        mark(block.addr().get(), size, Memory::Forbidden);
         true
     }
 
     #[inline]
     fn pop(&self, size: usize) -> Option<NonNull<Freed>> {
         let block = self.top.get()?;
+        mark(block.addr().get(), size_of::<Freed>(), Memory::Initialised);
         // SAFETY: `push` wrote it, and nothing else has had the block since.
         self.top.set(unsafe { block.read() }.below);
+        mark(block.addr().get(), size, Memory::Uninitialised);
         self.room.set(self.room.get() + size);
         Some(block)
     }
@@ -280,6 +285,9 @@ mod tests {
     use std::hint::black_box;
 
     use super::*;
+
+    #[global_allocator]
+    static HEAP: Heap = Heap;
 
     fn kept_blocks() -> usize {
         STACKS.with(|stacks| stacks.iter().filter(|stack| stack.top.get().is_some()).count())
