@@ -4,7 +4,7 @@ set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/../lib.sh"
 
-apt_install chromium gzip nghttp2-client
+apt_install apache2-utils chromium gzip nghttp2-client
 
 [[ -x $TOOLS/bin/h2spec ]] || {
     say "building h2spec"

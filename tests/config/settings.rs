@@ -19,6 +19,7 @@ fn every_example_is_valid() {
     setup.files.write("clients/ca.pem", setup.ca.cert_pem());
     setup.files.write("clients/crl.pem", setup.ca.crl(&[]));
     setup.files.write("ticket.key", payload(1, 80));
+    setup.files.write("staff.htpasswd", "alice:{PLAIN}example\n");
     let examples: Vec<_> =
         fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples")).unwrap().collect();
     assert!(examples.len() >= 4);

@@ -4,6 +4,7 @@ mod bodies;
 mod clients;
 mod early_data;
 mod fidelity;
+mod filters;
 mod frames;
 mod gzip;
 mod headers;

@@ -59,6 +59,33 @@ impl Loader<'_> {
         Ok(identities)
     }
 
+    /// What we show an upstream that asks for a certificate.
+    pub(super) fn upstream_identity(
+        &mut self,
+        section: &mut Section,
+    ) -> Result<Option<Arc<Identity>>, Error> {
+        let Some(cert) = section.take("upstream_cert") else {
+            return section.refuse_without(&["upstream_key"], "upstream_cert").map(|()| None);
+        };
+        let key = section.take("upstream_key");
+        if let Some(key) = &key
+            && KeyUri::is_one(&key.values[0])
+        {
+            return Err(key.error("it must be a file"));
+        }
+        let passphrase = variable(PASSPHRASE_VARIABLE).unwrap_or_default();
+        let request =
+            Request { cert: &cert, key: key.as_ref().unwrap_or(&cert), ocsp: &cert, passphrase: &passphrase };
+        let paths = Paths {
+            cert: cert.paths().remove(0),
+            key: key.as_ref().map(|key| key.paths().remove(0)),
+            ocsp: None,
+        };
+        let identity = self.certificate(&paths, None, &request)??;
+        self.snapshot.certificates.push(Arc::clone(&identity));
+        Ok(Some(identity))
+    }
+
     fn passphrase(&mut self, section: &mut Section) -> Result<Option<Passphrase>, Error> {
         let Some(field) = section.take("passphrase_file") else {
             let Some(field) = section.take("passphrase_env") else { return Ok(None) };

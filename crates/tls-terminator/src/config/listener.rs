@@ -38,7 +38,7 @@ impl Loader<'_> {
         let mode = section.get("mode", values::choice)?.unwrap_or(Mode::Tcp);
         if mode == Mode::Tcp {
             section.refuse_groups(
-                &[schema::HTTP, schema::ROUTING],
+                &[schema::HTTP, schema::ROUTING, schema::FILTERS],
                 "it is for HTTP mode, and the mode is tcp",
             )?;
         }

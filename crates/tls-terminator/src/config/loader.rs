@@ -8,7 +8,7 @@ use super::memo::Memo;
 use super::section::Section;
 use super::{Error, process};
 use crate::address::Address;
-use crate::route::{Backend, BackendTls};
+use crate::route::{Backend, BackendTls, Users};
 use crate::snapshot::Snapshot;
 use crate::tls::{ClientAuth, Dated, Identity};
 use crate::upstream::Upstream;
@@ -20,6 +20,8 @@ pub(super) struct Cache {
     pub(super) certificates: Memo<Loaded>,
     pub(super) client_policies: Memo<Arc<ClientAuth>>,
     pub(super) backend_tls: Memo<(Arc<BackendTls>, Vec<Dated>)>,
+    /// With the faults of their lines.
+    pub(super) users: Memo<(Arc<Users>, Vec<String>)>,
     /// The last load passed over a file that was being written.
     pub(super) met_a_writer: bool,
     /// The certificates of the last good load; `None` before the first.
@@ -39,6 +41,8 @@ pub(super) struct Loader<'a> {
     pub(super) cache: &'a mut Cache,
     /// The `[upstream.NAME]` tables.
     pub(super) named_upstreams: HashMap<String, Backend>,
+    /// The hosts of URLs that filters ask, by scheme and authority.
+    pub(super) remotes: HashMap<String, Backend>,
     /// Those that something refers to, by name.
     pub(super) upstreams: BTreeMap<String, Arc<Upstream>>,
     pub(super) warnings: BTreeSet<String>,
@@ -49,9 +53,9 @@ pub(super) struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     pub(super) fn new(cache: &'a mut Cache, admin: Option<Address>) -> Self {
-        let (named_upstreams, upstreams, warnings, snapshot) = Default::default();
+        let (named_upstreams, remotes, upstreams, warnings, snapshot) = Default::default();
         let addresses = admin.into_iter().map(|address| (address, "admin".to_owned())).collect();
-        Self { cache, named_upstreams, upstreams, warnings, addresses, snapshot }
+        Self { cache, named_upstreams, remotes, upstreams, warnings, addresses, snapshot }
     }
 
     /// Returns the snapshot, and what to warn about.
@@ -87,5 +91,6 @@ impl Cache {
         self.certificates.forget_unused();
         self.client_policies.forget_unused();
         self.backend_tls.forget_unused();
+        self.users.forget_unused();
     }
 }

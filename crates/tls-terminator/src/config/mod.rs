@@ -3,22 +3,29 @@
 //! `flags` and `document` read what `schema` allows into one form, a `Section`. `Loader` builds a snapshot
 //! from that, reading files through `files`, which then follows them.
 
+mod answers;
+mod auth;
 mod certificates;
 mod clients;
+mod conditions;
+mod cors;
 mod directory;
 mod document;
 mod files;
 mod flags;
+mod limits;
 mod listener;
 mod loader;
 mod memo;
 mod process;
 mod relays;
+mod remotes;
 mod route_settings;
 mod routes;
 mod rules;
 mod schema;
 mod section;
+mod templates;
 mod upstreams;
 mod values;
 

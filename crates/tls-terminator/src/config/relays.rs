@@ -95,7 +95,7 @@ impl Loader<'_> {
     ) {
         let mut first_use = HashMap::new();
         for (name, upstream) in uses {
-            for address in &upstream.spec.addresses {
+            for address in upstream.spec.addresses.iter().chain(&upstream.spec.backups) {
                 let other = *first_use.entry(address).or_insert(name);
                 if fingerprint(policies, other) != fingerprint(policies, name) {
                     let [name, other] = [name, other].map(|name| name.unwrap_or("the other names"));

@@ -7,15 +7,18 @@ use http::StatusCode;
 
 use super::listener::{ClientPolicies, Host};
 use super::loader::Loader;
-use super::route_settings::adjust;
+use super::route_settings::Scope;
 use super::rules::Rules;
 use super::section::Section;
-use super::{Error, schema, values};
-use crate::route::{Action, Filter, Limits, PathMatch, PathRegex, Rewrite, Route, Router, Settings, Stage};
+use super::{Error, auth, conditions, schema, values};
+use crate::route::{
+    Action, Filter, Limits, PathMatch, PathRegex, PrefixRewrite, Rewrite, Route, Router, Settings, Stage,
+};
 use crate::upstream::Upstream;
 
 /// For streams and weights: far above any use, and far below an overflow when they are summed.
 const MAX_COUNT: u32 = 1_000_000;
+const ONE_REWRITE: &str = "a route has one of rewrite, strip_prefix and replace_prefix";
 
 impl Loader<'_> {
     pub(super) fn router(
@@ -32,12 +35,19 @@ impl Loader<'_> {
         let action =
             backend.map_or(Action::Respond(StatusCode::NOT_FOUND), |backend| Action::Proxy(vec![backend]));
         let mut default = Route::new(listener, action);
-        adjust(&mut default, section, is_plain)?;
+        default.filters.extend(auth::withheld(section));
+        self.adjust(&mut default, section, &Scope { is_plain, pattern: None, identity: listener })?;
 
         let mut rules = Rules::default();
         for (table, number) in section.tables("route").into_iter().zip(1..) {
             let name = format!("{listener}/route-{number}");
-            self.route(table, Route { name: name.into(), ..default.clone() }, is_plain, &mut rules)?;
+            self.route(
+                table,
+                Route { name: name.into(), ..default.clone() },
+                listener,
+                is_plain,
+                &mut rules,
+            )?;
         }
         for host in hosts.iter_mut().filter(|host| !host.is_passthrough) {
             let Some(backend) = self.backend(&mut host.section, &host.label)? else { continue };
@@ -66,12 +76,16 @@ impl Loader<'_> {
             for (path, route) in rules.in_force(name, &default).map_err(|cause| section.error(cause))? {
                 router.add(name, path.clone(), Arc::clone(route));
                 uses.extend(upstreams(route).map(|upstream| (name, upstream)));
-                fallback = fallback.filter(|_| *path != PathMatch::prefix("/"));
+                fallback =
+                    fallback.filter(|_| *path != PathMatch::prefix("/") || !route.conditions.is_empty());
             }
             uses.extend(fallback.into_iter().flat_map(upstreams).map(|upstream| (name, upstream)));
         }
         self.warn_about_shared_addresses(listener, policies, uses.into_iter());
-        router.default_route = (has_upstream || default.redirect_to_https).then(|| default.into());
+        let has_pages =
+            [Stage::ErrorPages, Stage::Maintenance].iter().any(|stage| default.filters.get(*stage).is_some());
+        router.default_route =
+            (has_upstream || default.redirect_to_https || has_pages).then(|| default.into());
         Ok(router)
     }
 
@@ -80,11 +94,14 @@ impl Loader<'_> {
         &mut self,
         mut table: Section,
         mut route: Route,
+        listener: &str,
         is_plain: bool,
         rules: &mut Rules,
     ) -> Result<(), Error> {
+        let identity = format!("{listener} {}", conditions::as_written(&table));
+        route.conditions = conditions::read(&mut table)?;
         table.set("name", &mut route.name, |name| values::label(name).map(Arc::from))?;
-        let hosts = match table.fields.iter().any(|field| field.key.name == "hosts") {
+        let hosts = match table.has("hosts") {
             true => table.require("hosts")?.each(values::host)?.into_iter().map(Some).collect(),
             false => vec![None],
         };
@@ -95,8 +112,14 @@ impl Loader<'_> {
             _ => Rewrite::new(pattern.cloned(), target),
         })?;
         route.filters.extend(rewrite.map(Filter::Rewrite));
-        adjust(&mut route, &mut table, is_plain)?;
-        match self.action(&mut table, &route.name)? {
+        if let Some(rewrite) = prefix_rewrite(&mut table, &path)? {
+            if route.filters.get(Stage::Rewrite).is_some() {
+                return Err(table.error(ONE_REWRITE));
+            }
+            route.filters.extend([Filter::PrefixRewrite(rewrite)]);
+        }
+        self.adjust(&mut route, &mut table, &Scope { is_plain, pattern, identity: &identity })?;
+        match self.action(&mut table, &route.name, pattern)? {
             Some(action) => route.action = action,
             None if matches!(route.action, Action::Proxy(_)) || route.redirect_to_https => {}
             None => return Err(table.missing("upstream")),
@@ -108,10 +131,15 @@ impl Loader<'_> {
         table.finish()
     }
 
-    fn action(&mut self, table: &mut Section, name: &str) -> Result<Option<Action>, Error> {
-        if let Some(status) = table.get("status", status)? {
+    fn action(
+        &mut self,
+        table: &mut Section,
+        name: &str,
+        pattern: Option<&PathRegex>,
+    ) -> Result<Option<Action>, Error> {
+        if let Some(answer) = self.answer(table, pattern)? {
             table.refuse(&["upstream", "backend"], "a route with a status answers by itself")?;
-            return Ok(Some(Action::Respond(status)));
+            return Ok(Some(answer));
         }
         let mut backends = Vec::new();
         for (mut section, number) in table.tables("backend").into_iter().zip(1..) {
@@ -152,8 +180,24 @@ fn path(table: &mut Section) -> Result<PathMatch, Error> {
     }
 }
 
-fn status(text: &str) -> Result<StatusCode, String> {
-    StatusCode::from_u16(values::number(200..=599)(text)?).map_err(|error| error.to_string())
+fn prefix_rewrite(table: &mut Section, path: &PathMatch) -> Result<Option<PrefixRewrite>, Error> {
+    let segments = |text: &str| match text.parse::<http::uri::PathAndQuery>() {
+        Ok(_) if !text.contains(['?', '#']) => {
+            values::url_path(text).map(|path| path.trim_end_matches('/').to_owned())
+        }
+        _ => Err(format!("{text:?} is not a URL path, such as /api")),
+    };
+    let replacement = match (table.switch("strip_prefix")?, table.get("replace_prefix", segments)?) {
+        (false, None) => return Ok(None),
+        (true, Some(_)) => return Err(table.error(ONE_REWRITE)),
+        (_, replacement) => replacement.unwrap_or_default(),
+    };
+    let PathMatch::Prefix(prefix) = path else {
+        return Err(
+            table.error("strip_prefix and replace_prefix need path; use rewrite with the other kinds")
+        );
+    };
+    Ok(Some(PrefixRewrite { prefix: prefix.clone(), replacement }))
 }
 
 fn settings(section: &mut Section, is_plain: bool) -> Result<Settings, Error> {

@@ -9,7 +9,10 @@ type Rule = (PathMatch, Arc<Route>);
 
 /// Routes as they were written: under a name, under a wildcard, or under `None` for every host.
 #[derive(Default)]
-pub(super) struct Rules(HashMap<Option<String>, Vec<Rule>>);
+pub(super) struct Rules {
+    by_host: HashMap<Option<String>, Vec<Rule>>,
+    by_path: HashMap<(Option<String>, PathMatch), Vec<Arc<Route>>>,
+}
 
 impl Rules {
     pub(super) fn add(
@@ -18,24 +21,25 @@ impl Rules {
         path: PathMatch,
         route: &Arc<Route>,
     ) -> Result<(), String> {
-        let rules = self.0.entry(host.map(str::to_owned)).or_default();
-        if let Some((_, first)) = rules.iter().find(|(other, _)| *other == path) {
+        let alike = self.by_path.entry((host.map(str::to_owned), path.clone())).or_default();
+        if let Some(first) = alike.iter().find(|other| other.conditions == route.conditions) {
             return Err(format!("the route {} already has this host and path", first.name));
         }
-        rules.push((path, Arc::clone(route)));
+        alike.push(Arc::clone(route));
+        self.by_host.entry(host.map(str::to_owned)).or_default().push((path, Arc::clone(route)));
         Ok(())
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_host.is_empty()
     }
 
     pub(super) fn hosts(&self) -> impl Iterator<Item = Option<&str>> {
-        self.0.keys().map(Option::as_deref)
+        self.by_host.keys().map(Option::as_deref)
     }
 
     pub(super) fn routes(&self) -> impl Iterator<Item = &Route> {
-        self.0.values().flatten().map(|(_, route)| &**route)
+        self.by_host.values().flatten().map(|(_, route)| &**route)
     }
 
     /// The host's own, and the wider ones for the paths that those leave open. It is an error for the
@@ -45,13 +49,13 @@ impl Rules {
         let mut levels = vec![host.map(str::to_owned), wildcard, None];
         levels.dedup();
         let mut in_force: Vec<&Rule> = Vec::new();
-        for level in levels.iter().filter_map(|level| self.0.get(level)) {
+        for level in levels.iter().filter_map(|level| self.by_host.get(level)) {
             let narrower = in_force.clone();
             for rule @ (path, route) in level {
-                if narrower.iter().any(|(own, _)| own == path) {
+                if narrower.iter().any(|(own, other)| own == path && other.conditions == route.conditions) {
                     continue;
                 }
-                match narrower.iter().find(|(own, _)| covers(own, path)) {
+                match narrower.iter().find(|(own, other)| other.conditions.is_empty() && covers(own, path)) {
                     Some((_, own)) if is_a_guard(route, listener) => {
                         return Err(format!(
                             "for {}, the route {} hides {}, which restricts access; \
@@ -76,11 +80,15 @@ fn covers(wide: &PathMatch, narrow: &PathMatch) -> bool {
             matches!(path.strip_prefix(&**prefix), Some([] | [b'/', ..]))
         }
         (PathMatch::Prefix(prefix), PathMatch::Regex(_)) => prefix.is_empty(),
-        _ => false,
+        _ => wide == narrow,
     }
 }
 
 fn is_a_guard(route: &Route, listener: &Route) -> bool {
     route.filters.access() != listener.filters.access()
-        || matches!(route.action, Action::Respond(status) if status.as_u16() >= 400)
+        || route
+            .filters
+            .auth()
+            .is_some_and(|own| !listener.filters.auth().is_some_and(|all| Arc::ptr_eq(own, all)))
+        || matches!(route.action, Action::Respond(status) | Action::Answer(status, _) if status.as_u16() >= 400)
 }

@@ -45,11 +45,11 @@ const fn key(name: &'static str, shape: Shape) -> Key {
 pub(super) const FILE: Groups =
     &[PROCESS, &[key("listener", Tables(LISTENER_TABLE)), key("upstream", NamedTables(UPSTREAM_TABLE))]];
 pub(super) const LISTENER_TABLE: Groups =
-    &[LISTENER, UPSTREAM, CERTIFICATE, TLS, CLIENT, GROUP, HTTP, ROUTING, BACKEND];
+    &[LISTENER, UPSTREAM, CERTIFICATE, TLS, CLIENT, GROUP, HTTP, ROUTING, FILTERS, BACKEND];
 const UPSTREAM_TABLE: Groups = &[&[key("addresses", List)], GROUP, BACKEND];
 const HOST_TABLE: Groups =
     &[&[key("names", List), key("passthrough", Switch)], UPSTREAM, GROUP, BACKEND, CLIENT];
-const ROUTE_TABLE: Groups = &[ROUTE, UPSTREAM, GROUP, BACKEND, ROUTING];
+const ROUTE_TABLE: Groups = &[ROUTE, PAGE, UPSTREAM, GROUP, BACKEND, ROUTING, FILTERS];
 const BACKEND_TABLE: Groups = &[&[key("weight", One)], UPSTREAM, GROUP, BACKEND];
 
 pub(super) const CONFIG: Group =
@@ -132,6 +132,9 @@ pub(super) const CLIENT: Group = &[
 #[rustfmt::skip]
 pub(super) const GROUP: Group = &[
     flag("balance", One, "NAME", "round-robin or least-connections [default: round-robin]"),
+    flag("backup", List, "ADDR", "Used only while no other address can be"),
+    flag("max_conns", One, "N", "Connections, or HTTP requests, that each address gets at once [default: unlimited]"),
+    flag("queue_timeout", One, "TIME", "How long a client then waits for room [default: 5s]"),
     flag("connect_timeout", One, "TIME", "For each address [default: 5s]"),
     flag("send_proxy", One, "VERSION", "Send a PROXY protocol header: v1 or v2"),
     flag("max_fails", One, "N", "Failed connects that take an address out; 0 never does [default: 1]"),
@@ -151,6 +154,13 @@ pub(super) const BACKEND: Group = &[
     switch("upstream_tls", "Use TLS to the upstream, and verify it"),
     flag("upstream_ca", Files, "FILE", "The CAs to verify it with [default: the system's]"),
     flag("upstream_server_name", One, "NAME", "The name to verify [default: the address's host]"),
+    flag("upstream_cert", One, "FILE", "A client certificate to show the upstream"),
+    flag("upstream_key", One, "FILE", "Its private key [default: in the certificate's file]"),
+    key("hash_by", One),
+    key("affinity_cookie", One),
+    key("affinity_path", One),
+    key("affinity_max_age", One),
+    key("affinity_same_site", One),
 ];
 
 #[rustfmt::skip]
@@ -176,9 +186,68 @@ const ROUTE: Group = &[
     key("path", One),
     key("exact_path", One),
     key("path_regex", One),
+    key("methods", List),
+    key("match_headers", Texts),
+    key("match_cookies", Texts),
+    key("match_query", Texts),
     key("rewrite", One),
-    key("status", One),
+    key("strip_prefix", Switch),
+    key("replace_prefix", One),
     key("backend", Tables(BACKEND_TABLE)),
+];
+
+/// Of an answer of our own.
+const PAGE: Group = &[
+    key("status", One),
+    key("redirect", One),
+    key("body", One),
+    key("body_file", One),
+    key("content_type", One),
+];
+
+const ERROR_PAGE: Group = &[key("on", List), key("intercept", Switch), key("url", One)];
+
+const LIMIT: Group = &[
+    key("rate", One),
+    key("burst", One),
+    key("delay", Switch),
+    key("concurrency", One),
+    key("key", One),
+    key("zone", One),
+    key("exempt", List),
+    key("status", One),
+];
+
+/// As [`ROUTING`], but only in the file.
+pub(super) const FILTERS: Group = &[
+    key("request_id", Switch),
+    key("request_id_header", One),
+    key("request_id_keep", Switch),
+    key("basic_auth", One),
+    key("basic_auth_realm", One),
+    key("auth_url", One),
+    key("auth_method", One),
+    key("auth_timeout", One),
+    key("auth_response_headers", List),
+    key("auth_signin", One),
+    key("satisfy", One),
+    key("cors_origins", List),
+    key("cors_methods", List),
+    key("cors_headers", List),
+    key("cors_expose_headers", List),
+    key("cors_credentials", Switch),
+    key("cors_max_age", One),
+    key("maintenance_page", One),
+    key("maintenance_exempt", List),
+    key("mirror", Texts),
+    key("mirror_percent", One),
+    key("request_timeout", One),
+    key("retry_on", List),
+    key("retries", One),
+    key("retry_backoff", One),
+    key("retry_any_method", Switch),
+    key("limit", Tables(&[LIMIT])),
+    key("error_page", Tables(&[ERROR_PAGE, PAGE])),
 ];
 
 /// A route's settings that a listener may give for all of its routes.
@@ -235,7 +304,11 @@ pub(super) fn knows(groups: Groups, name: &str) -> bool {
 mod tests {
     use super::*;
 
-    const MANUAL: &str = include_str!("../../../../docs/configuration.md");
+    const MANUAL: &str = concat!(
+        include_str!("../../../../docs/configuration.md"),
+        include_str!("../../../../docs/filters.md"),
+        include_str!("../../../../docs/balancing.md")
+    );
 
     fn all_keys(groups: &[Group]) -> Vec<&'static Key> {
         let with_inner = |key: &'static Key| match key.shape {

@@ -45,6 +45,15 @@ impl Section {
         Some(self.fields.remove(index))
     }
 
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.fields.iter().any(|field| field.key.name == name)
+    }
+
+    /// Fails if one of `names` is here without `needed`, which may have been taken.
+    pub(super) fn refuse_without(&self, names: &[&str], needed: &str) -> Result<(), Error> {
+        self.refuse(names, format_args!("it needs {} beside it", self.spell(needed)))
+    }
+
     pub(super) fn require(&mut self, name: &str) -> Result<Field, Error> {
         self.take(name).filter(|field| !field.values.is_empty()).ok_or_else(|| self.missing(name))
     }

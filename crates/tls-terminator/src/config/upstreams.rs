@@ -9,7 +9,7 @@ use super::loader::Loader;
 use super::section::{Field, Section};
 use super::{Error, schema, values};
 use crate::address::Address;
-use crate::route::{Backend, BackendTls, Protocol};
+use crate::route::{Affinity, Backend, BackendTls, Protocol};
 use crate::tls::Connector;
 use crate::tls::files::{Role, Trust};
 use crate::upstream::{HealthCheck, Question, Upstream, UpstreamSpec};
@@ -18,6 +18,7 @@ use crate::upstream::{HealthCheck, Question, Upstream, UpstreamSpec};
 const MAX_STREAK: u32 = 1_000_000;
 /// Of a gRPC service's name, in a health check.
 const MAX_SERVICE: usize = 127;
+const MAX_CONNS: usize = 1_000_000;
 const OWN_SETTINGS: &[schema::Group] = &[schema::GROUP, schema::BACKEND];
 
 impl Loader<'_> {
@@ -38,6 +39,9 @@ impl Loader<'_> {
         const WHY: &str = "it is for HTTP mode, and these connections are relayed as they are";
         section.refuse_groups(&[schema::BACKEND], WHY)?;
         match self.backend(section, name)? {
+            Some(Backend { upstream, affinity: Some(_), .. }) => {
+                Err(section.error(format_args!("upstream {:?} has affinity: {WHY}", upstream.spec.name)))
+            }
             Some(Backend { upstream, tls: None, protocol: Protocol::Http1, .. }) => Ok(Some(upstream)),
             Some(Backend { upstream, .. }) => {
                 Err(section.error(format_args!("upstream {:?} has TLS or HTTP/2: {WHY}", upstream.spec.name)))
@@ -64,32 +68,72 @@ impl Loader<'_> {
             }
             _ => self.group(name.to_owned(), &field, section)?,
         };
-        let upstream = &backend.upstream;
+        self.enlist(&backend.upstream, &field)?;
+        Ok(Some(backend))
+    }
+
+    /// Has its addresses checked and counted.
+    pub(super) fn enlist(&mut self, upstream: &Arc<Upstream>, field: &Field) -> Result<(), Error> {
         let first = self.upstreams.entry(upstream.spec.name.clone()).or_insert_with(|| Arc::clone(upstream));
         if !Arc::ptr_eq(first, upstream) {
             return Err(field.error(format_args!("two upstreams would be named {:?}", upstream.spec.name)));
         }
-        Ok(Some(backend))
+        Ok(())
     }
 
-    fn group(&mut self, name: String, addresses: &Field, section: &mut Section) -> Result<Backend, Error> {
-        let mut spec = UpstreamSpec::new(name, addresses.addresses()?);
-        for (index, address) in spec.addresses.iter().enumerate() {
-            if address.port() == Some(0) {
-                return Err(addresses.error(format_args!("{address} has port 0, where nothing can listen")));
-            } else if spec.addresses[..index].contains(address) {
-                return Err(addresses.error(format_args!("{address} is given twice")));
-            }
+    pub(super) fn group(
+        &mut self,
+        name: String,
+        addresses: &Field,
+        section: &mut Section,
+    ) -> Result<Backend, Error> {
+        let mut spec = UpstreamSpec::new(name, distinct(addresses, &[])?);
+        if let Some(backups) = section.take("backup") {
+            spec.backups = distinct(&backups, &spec.addresses)?;
         }
+        spec.max_conns = section.get("max_conns", values::number(0..=MAX_CONNS))?.filter(|most| *most > 0);
+        if spec.max_conns.is_none() {
+            section.refuse_without(&["queue_timeout"], "max_conns")?;
+        }
+        section.set("queue_timeout", &mut spec.queue_timeout, values::delay)?;
         section.set("balance", &mut spec.balance, values::choice)?;
         section.set("connect_timeout", &mut spec.connect_timeout, values::timeout)?;
         spec.send_proxy = section.get("send_proxy", values::choice)?;
         section.set("max_fails", &mut spec.max_fails, values::number(0..=MAX_STREAK))?;
         section.set("fail_timeout", &mut spec.fail_timeout, values::timeout)?;
         let protocol = section.get("upstream_protocol", values::choice)?.unwrap_or_default();
-        let tls = self.backend_tls(section, &spec.addresses)?;
+        let tls = self.backend_tls(section, &[&spec.addresses[..], &spec.backups].concat())?;
         spec.health_check = health_check(section, protocol, tls.clone())?;
-        Ok(Backend { protocol, tls, ..Backend::new(Upstream::new(spec)) })
+        let affinity = self.affinity(section)?.map(Arc::new);
+        Ok(Backend { protocol, tls, affinity, ..Backend::new(Upstream::new(spec)) })
+    }
+
+    fn affinity(&mut self, section: &mut Section) -> Result<Option<Affinity>, Error> {
+        let name = |text: &str| {
+            values::header_name(text).map(|_| text.to_owned()).map_err(|_| "it is no cookie name")
+        };
+        let Some(name) = section.get("affinity_cookie", name)? else {
+            section.refuse_without(
+                &["affinity_path", "affinity_max_age", "affinity_same_site"],
+                "affinity_cookie",
+            )?;
+            return section
+                .take("hash_by")
+                .map(|field| self.key(&field, None).map(Affinity::Hash))
+                .transpose();
+        };
+        section.refuse(&["hash_by"], "give one of hash_by and affinity_cookie")?;
+        let path = section
+            .get("affinity_path", |text| values::url_path(text).map(|path| path.replace(';', "%3B")))?;
+        let mut attributes = format!("; Path={}", path.as_deref().unwrap_or("/"));
+        let max_age = section.get("affinity_max_age", values::max_age)?;
+        attributes.extend(max_age.map(|time| format!("; Max-Age={}", time.as_secs())));
+        let same_site = section.get("affinity_same_site", |text| {
+            let known = ["Strict", "Lax", "None"].into_iter().find(|known| known.eq_ignore_ascii_case(text));
+            known.ok_or_else(|| format!("{text:?} is not one of strict, lax, none"))
+        })?;
+        attributes.extend(same_site.map(|policy| format!("; SameSite={policy}")));
+        Ok(Some(Affinity::Cookie { name, attributes }))
     }
 
     fn backend_tls(
@@ -97,18 +141,26 @@ impl Loader<'_> {
         section: &mut Section,
         addresses: &[Address],
     ) -> Result<Option<Arc<BackendTls>>, Error> {
-        let has_ca = section.fields.iter().any(|field| field.key.name == "upstream_ca");
-        if !section.get("upstream_tls", values::switch)?.unwrap_or(has_ca) {
+        let has_ca = section.has("upstream_ca");
+        if !section.get("upstream_tls", values::switch)?.unwrap_or(has_ca || section.has("upstream_cert")) {
             let why = format_args!("it needs {}", section.spell("upstream_tls"));
-            return section.refuse(&["upstream_ca", "upstream_server_name"], why).map(|()| None);
+            return section
+                .refuse(&["upstream_ca", "upstream_server_name", "upstream_cert", "upstream_key"], why)
+                .map(|()| None);
         }
         let server_name =
             section.get("upstream_server_name", server_name)?.or_else(|| common_host(addresses));
         let server_name = server_name.ok_or_else(|| section.missing("upstream_server_name"))?;
         let ca = has_ca.then(|| section.require("upstream_ca")).transpose()?;
         let ca_files = ca.as_ref().map_or(Ok(Vec::new()), |ca| self.cache.disk.open_all(ca, LARGE_FILE))?;
-        let slot = format!("{:?}", (&server_name, ca.as_ref().map(Field::paths)));
-        let from = digest_of(ca_files.iter().map(|file| file.digest));
+        let identity = self.upstream_identity(section)?;
+        let slot = format!(
+            "{:?}",
+            (&server_name, ca.as_ref().map(Field::paths), identity.as_ref().map(|own| &own.origin))
+        );
+        // While its files are the same, so is the `Arc`; and the memo keeps the old one's address from being taken.
+        let shown = digest_of(identity.iter().map(|own| Arc::as_ptr(own).addr().to_le_bytes()));
+        let from = digest_of(ca_files.iter().map(|file| file.digest).chain([shown]));
         let make = || {
             let mut trust = Trust::default();
             for (file, ca) in ca_files.into_iter().zip(ca.iter().cycle()) {
@@ -116,12 +168,24 @@ impl Loader<'_> {
             }
             let connector = Connector::new(trust.authorities)
                 .map_err(|cause| section.error(format_args!("{}: {cause}", section.spell("upstream_tls"))))?;
-            Ok((Arc::new(BackendTls { connector, server_name }), trust.dates))
+            Ok((Arc::new(BackendTls { connector: connector.presenting(identity), server_name }), trust.dates))
         };
         let (tls, dates) = self.cache.backend_tls.get(slot, from, make)?;
         self.snapshot.dates.extend(dates);
         Ok(Some(tls))
     }
+}
+
+fn distinct(field: &Field, others: &[Address]) -> Result<Vec<Address>, Error> {
+    let addresses = field.addresses()?;
+    for (index, address) in addresses.iter().enumerate() {
+        if address.port() == Some(0) {
+            return Err(field.error(format_args!("{address} has port 0, where nothing can listen")));
+        } else if addresses[..index].contains(address) || others.contains(address) {
+            return Err(field.error(format_args!("{address} is given twice")));
+        }
+    }
+    Ok(addresses)
 }
 
 fn health_check(

@@ -24,6 +24,32 @@ pub(super) fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
+/// For a setting that a route can turn off.
+pub(super) fn is_off(text: &str) -> bool {
+    matches!(text.trim(), "off" | "false")
+}
+
+pub(super) fn status(range: RangeInclusive<u16>) -> impl Fn(&str) -> Result<http::StatusCode, String> {
+    move |text| http::StatusCode::from_u16(number(range.clone())(text)?).map_err(|error| error.to_string())
+}
+
+pub(super) fn method(text: &str) -> Result<http::Method, String> {
+    text.to_ascii_uppercase().parse().map_err(|_| format!("{text:?} is not a method"))
+}
+
+pub(super) fn header_name(text: &str) -> Result<http::HeaderName, String> {
+    text.parse().map_err(|_| format!("{text:?} is not a header name"))
+}
+
+/// Text that goes into a header as it is.
+pub(super) fn printable(text: &str) -> Result<String, String> {
+    if text.contains(char::is_control) {
+        Err("it has a control character".into())
+    } else {
+        Ok(text.to_owned())
+    }
+}
+
 pub(super) fn choice<T: clap::ValueEnum>(text: &str) -> Result<T, String> {
     T::from_str(&text.replace('_', "-"), true).map_err(|_| {
         let values = T::value_variants().iter().filter_map(T::to_possible_value);

@@ -3,20 +3,35 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue};
 use ipnet::IpNet;
 
-use super::pattern::Rewrite;
+use super::backend::Remote;
+use super::edits::{HeaderEdits, Value};
+use super::guards::{Auth, Cors, Limit};
+use super::pages::{ErrorPage, Maintenance};
+use super::pattern::{PrefixRewrite, Rewrite};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Filter {
+    /// The first that names the status is used.
+    ErrorPages(Vec<Arc<ErrorPage>>),
+    /// Drops a client's own copies of headers that auth sets, on this route or another.
+    Withhold(Arc<[HeaderName]>),
+    RequestId(RequestId),
+    Cors(Arc<Cors>),
+    Limit(Arc<Limit>),
     Access(Access),
+    Maintenance(Arc<Maintenance>),
     /// A longer request body gets 413.
     BodyLimit(u64),
     ClientCert(SslClient),
+    Auth(Arc<Auth>),
     Gzip(Arc<Gzip>),
     Rewrite(Rewrite),
+    PrefixRewrite(PrefixRewrite),
     RequestHeaders(HeaderEdits),
+    Mirror(Arc<Mirror>),
     /// From [`Hsts::header`]. Sent only over HTTPS.
     Hsts(HeaderValue),
     ResponseHeaders(HeaderEdits),
@@ -25,13 +40,25 @@ pub(crate) enum Filter {
 /// Filters run in this order, for requests and for responses, however they were written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
+    /// First, so that the others edit the page and not what it replaces.
+    ErrorPages,
+    Withhold,
+    RequestId,
+    /// Before auth, since a preflight carries no credentials.
+    Cors,
+    /// Before auth, so that guesses are counted.
+    Limit,
     Access,
+    Maintenance,
     BodyLimit,
     ClientCert,
+    Auth,
+    UserLimit,
     /// Before the edits, which may hide `Accept-Encoding` from the upstream.
     Gzip,
     Rewrite,
     RequestHeaders,
+    Mirror,
     Hsts,
     ResponseHeaders,
 }
@@ -39,12 +66,21 @@ pub(crate) enum Stage {
 impl Filter {
     fn stage(&self) -> Stage {
         match self {
+            Self::ErrorPages(_) => Stage::ErrorPages,
+            Self::Withhold(_) => Stage::Withhold,
+            Self::RequestId(_) => Stage::RequestId,
+            Self::Cors(_) => Stage::Cors,
+            Self::Limit(limit) if limit.needs_user() => Stage::UserLimit,
+            Self::Limit(_) => Stage::Limit,
             Self::Access(_) => Stage::Access,
+            Self::Maintenance(_) => Stage::Maintenance,
             Self::BodyLimit(_) => Stage::BodyLimit,
             Self::ClientCert(_) => Stage::ClientCert,
+            Self::Auth(_) => Stage::Auth,
             Self::Gzip(_) => Stage::Gzip,
-            Self::Rewrite(_) => Stage::Rewrite,
+            Self::Rewrite(_) | Self::PrefixRewrite(_) => Stage::Rewrite,
             Self::RequestHeaders(_) => Stage::RequestHeaders,
+            Self::Mirror(_) => Stage::Mirror,
             Self::Hsts(_) => Stage::Hsts,
             Self::ResponseHeaders(_) => Stage::ResponseHeaders,
         }
@@ -74,20 +110,36 @@ impl Filters {
         self.0.iter().position(|filter| filter.stage() == stage).map(|index| self.0.remove(index))
     }
 
+    pub(crate) fn clear(&mut self, stage: Stage) {
+        self.0.retain(|filter| filter.stage() != stage);
+    }
+
+    pub(crate) fn auth(&self) -> Option<&Arc<Auth>> {
+        if let Some(Filter::Auth(auth)) = self.get(Stage::Auth) { Some(auth) } else { None }
+    }
+
     pub(crate) fn access(&self) -> Option<&Access> {
         if let Some(Filter::Access(access)) = self.get(Stage::Access) { Some(access) } else { None }
     }
 
-    /// Gives the header values reference counts of their own, for a worker's copy.
+    /// Gives header names and values reference counts of their own, for a worker's copy.
     pub(crate) fn unshare(&mut self) {
         let copy = |value: &mut HeaderValue| {
             *value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
         };
+        let copy_name =
+            |name: &mut HeaderName| *name = name.as_str().parse().unwrap_or_else(|_| name.clone());
         for filter in &mut self.0 {
             match filter {
                 Filter::RequestHeaders(edits) | Filter::ResponseHeaders(edits) => {
-                    edits.set.iter_mut().chain(&mut edits.add).for_each(|(_, value)| copy(value));
+                    for (name, value) in edits.set.iter_mut().chain(&mut edits.add) {
+                        copy_name(name);
+                        if let Value::Fixed(value) = value {
+                            copy(value);
+                        }
+                    }
                 }
+                Filter::RequestId(rule) => copy_name(&mut rule.header),
                 Filter::Hsts(value) => copy(value),
                 _ => {}
             }
@@ -125,47 +177,19 @@ pub(crate) struct SslClient {
     pub(crate) pass_certificate: bool,
 }
 
-/// Applied in the order of the fields. Check each name with [`HeaderEdits::name`].
-#[derive(Clone, Debug, Default)]
-pub(crate) struct HeaderEdits {
-    pub(crate) remove: Vec<HeaderName>,
-    pub(crate) set: Vec<(HeaderName, HeaderValue)>,
-    pub(crate) add: Vec<(HeaderName, HeaderValue)>,
+#[derive(Clone, Debug)]
+pub(crate) struct RequestId {
+    pub(crate) header: HeaderName,
+    /// Whether an ID that the request brings is kept.
+    pub(crate) keeps: bool,
 }
 
-impl HeaderEdits {
-    /// Refuses the headers that frame a message or belong to one connection.
-    pub(crate) fn name(name: &str) -> Result<HeaderName, String> {
-        let parsed = HeaderName::try_from(name).map_err(|_| format!("{name:?} is not a header name"))?;
-        match parsed.as_str() {
-            "connection" | "content-length" | "keep-alive" | "proxy-connection" | "te"
-            | "transfer-encoding" | "upgrade" => {
-                Err(format!("{name} belongs to the connection, and cannot be edited"))
-            }
-            _ => Ok(parsed),
-        }
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.remove.is_empty() && self.set.is_empty() && self.add.is_empty()
-    }
-
-    pub(crate) fn touches(&self, name: &str) -> bool {
-        let written = self.set.iter().chain(&self.add).map(|(name, _)| name);
-        written.chain(&self.remove).any(|edited| edited == name)
-    }
-
-    pub(crate) fn apply(&self, headers: &mut HeaderMap) {
-        for name in &self.remove {
-            headers.remove(name);
-        }
-        for (name, value) in &self.set {
-            headers.insert(name, value.clone());
-        }
-        for (name, value) in &self.add {
-            headers.append(name, value.clone());
-        }
-    }
+/// Gets a copy of some of the requests. Its answers are dropped.
+#[derive(Debug)]
+pub(crate) struct Mirror {
+    pub(crate) remote: Remote,
+    /// From 0 to 1.
+    pub(crate) share: f64,
 }
 
 #[derive(Clone, Copy, Debug)]

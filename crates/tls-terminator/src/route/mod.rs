@@ -1,28 +1,49 @@
 //! Chooses the route of an HTTP request, without I/O.
 
+mod backend;
+mod conditions;
+mod crypt;
+mod edits;
+mod escape;
 mod filter;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod path;
+mod guards;
+mod index;
+mod pages;
+mod passwords;
+pub(crate) mod path;
 mod pattern;
 mod rule;
 mod settings;
+mod template;
 
-use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(crate) use self::filter::{Access, Filter, Filters, Gzip, HeaderEdits, Hsts, SslClient, Stage};
-pub(crate) use self::pattern::{MAX_REGEX_BYTES, PathMatch, PathRegex, Rewrite};
-pub(crate) use self::rule::{Action, Backend, Route};
+use http::request;
+
+pub(crate) use self::backend::{Affinity, Backend, Remote, Retry};
+pub(crate) use self::conditions::{Conditions, Test, cookies, parameters};
+pub(crate) use self::edits::{HeaderEdits, Value};
+pub(crate) use self::escape::{Setting, percent_encode};
+pub(crate) use self::filter::{Access, Filter, Filters, Gzip, Hsts, Mirror, RequestId, SslClient, Stage};
+pub(crate) use self::guards::{Auth, BasicAuth, Cors, ExternalAuth, Limit, Measure};
+use self::index::Index;
+pub(crate) use self::pages::{ErrorPage, Maintenance, Page, PageSource, PageStatus};
+pub(crate) use self::passwords::Users;
+use self::path::Allowance;
+pub(crate) use self::pattern::{MAX_REGEX_BYTES, PathMatch, PathRegex, PrefixRewrite, Rewrite};
+pub(crate) use self::rule::{Action, Route};
 pub(crate) use self::settings::{Limits, Settings};
+pub(crate) use self::template::{Template, Variable};
 use crate::names::NameMap;
 pub(crate) use crate::upstream::{BackendTls, Protocol};
 
 /// The routes and HTTP settings of one listener.
 #[derive(Default)]
 pub(crate) struct Router {
-    /// Each host's paths, in the order in which they are tried.
-    hosts: NameMap<Vec<(PathMatch, Arc<Route>)>>,
+    hosts: NameMap<Index>,
     /// For a request that no path of its host matches. Without one it gets 404.
     pub(crate) default_route: Option<Arc<Route>>,
     pub(crate) settings: Settings,
@@ -32,6 +53,8 @@ pub(crate) struct Router {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct BadPath;
 
+type Found<'a> = Result<Option<&'a Arc<Route>>, BadPath>;
+
 impl Router {
     pub(crate) fn new(settings: Settings) -> Self {
         Self { settings, ..Self::default() }
@@ -39,39 +62,59 @@ impl Router {
 
     /// `host` is a name, `*.` and a name, or `None` for every host that has no routes of its own.
     ///
-    /// The first route for a host and path keeps it: a later one is not added, and this is false.
+    /// The first route for a host, path and conditions keeps them: a later one is not added, and this is false.
     pub(crate) fn add(&mut self, host: Option<&str>, path: PathMatch, route: Arc<Route>) -> bool {
-        let paths = match host {
-            Some(host) => self.hosts.get_or_insert_with(host, Vec::new),
-            None => self.hosts.default.get_or_insert_default(),
-        };
-        let rank = Reverse(path.precedence());
-        let end = paths.partition_point(|(other, _)| Reverse(other.precedence()) <= rank);
-        let mut equals = paths[..end].iter().rev().take_while(|(other, _)| other.precedence() == rank.0);
-        let is_new = equals.all(|(other, _)| *other != path);
-        if is_new {
-            paths.insert(end, (path, route));
+        match host {
+            Some(host) => self.hosts.get_or_insert_with(host, Index::default).add(path, route),
+            None => self.hosts.default.get_or_insert_default().add(path, route),
         }
-        is_new
     }
 
-    /// `host` is normalized and has no port; `path` is as the client sent it.
-    ///
+    /// `host` is normalized and has no port.
+    pub(crate) fn route(&self, host: &str, head: &request::Parts) -> Found<'_> {
+        self.search(Some(host), head.uri.path(), |conditions| conditions.hold_for(head))
+    }
+
+    /// Among the routes without conditions.
+    #[cfg(any(test, fuzzing))]
+    pub(crate) fn find(&self, host: Option<&str>, path: &str) -> Found<'_> {
+        self.search(host, path, |_| false)
+    }
+
     /// The path goes on unchanged, and upstreams differ in how they read it. So it has a route only
     /// if every reading leads to the same one.
-    pub(crate) fn find(&self, host: Option<&str>, path: &str) -> Result<Option<&Arc<Route>>, BadPath> {
-        let paths = self.hosts.get(host).map_or(&[][..], Vec::as_slice);
-        let route_of = |path: &[u8]| {
-            let found = paths.iter().find(|(pattern, _)| pattern.matches(path));
-            found.map(|(_, route)| route).or(self.default_route.as_ref())
+    fn search(&self, host: Option<&str>, path: &str, hold: impl Fn(&Conditions) -> bool) -> Found<'_> {
+        let Some(index) = self.hosts.get(host) else { return Ok(self.default_route.as_ref()) };
+        let route_of = |path: &[u8], holds: &mut dyn FnMut(&Route) -> bool| {
+            let mut cost = path.len() + Allowance::PASS;
+            let found = index.best(path, |entry| {
+                cost +=
+                    if entry.path.is_regex() { path.len() + Allowance::PASS } else { Allowance::PASS / 4 };
+                entry.path.matches(path) && (entry.route.conditions.is_empty() || holds(&entry.route))
+            });
+            (found.map(|entry| &entry.route).or(self.default_route.as_ref()), cost)
         };
-        let only_one_route = paths.iter().all(|(pattern, _)| pattern.matches_everything());
-        if only_one_route || path::has_one_reading(path) {
-            return Ok(route_of(path.as_bytes()));
+        let start = if index.tells_paths_apart { path::plain_start(path) } else { path.as_bytes() };
+        let is_settled = start.len() == path.len() || {
+            let climbs = path::check(path).ok_or(BadPath)?;
+            !climbs && start.len() > 1 && index.is_settled_by(start)
+        };
+        if is_settled {
+            return Ok(route_of(start, &mut |route| hold(&route.conditions)).0);
         }
-        let route = route_of(&path::normalized(path));
-        let agrees = |reading: Vec<u8>| route_of(&reading).map(Arc::as_ptr) == route.map(Arc::as_ptr);
-        if path::readings(path).ok_or(BadPath)?.all(agrees) { Ok(route) } else { Err(BadPath) }
+        let mut known = HashMap::new();
+        let mut holds = |route: &Route| {
+            *known.entry(std::ptr::from_ref(route)).or_insert_with(|| hold(&route.conditions))
+        };
+        let (route, cost) = route_of(&path::normalized(path), &mut holds);
+        let mut allowance = Allowance::new(cost + path.len());
+        for reading in path::readings(path, &mut allowance).ok_or(BadPath)? {
+            let (other, cost) = route_of(&reading, &mut holds);
+            if other.map(Arc::as_ptr) != route.map(Arc::as_ptr) || allowance.spend(cost).is_none() {
+                return Err(BadPath);
+            }
+        }
+        Ok(route)
     }
 }
 
@@ -87,14 +130,18 @@ mod tests {
         let mut router = Router::default();
         for rule in rules {
             let (host, path) = rule.split_once(' ').map_or((None, *rule), |(host, path)| (Some(host), path));
-            let path = match path.split_at(1) {
-                ("=", path) => PathMatch::exact(path),
-                ("~", path) => PathMatch::Regex(PathRegex::new(path).unwrap()),
-                _ => PathMatch::prefix(path),
-            };
+            let path = pattern(path);
             assert!(router.add(host, path, Route::new(rule, Action::Respond(StatusCode::OK)).into()));
         }
         router
+    }
+
+    fn pattern(rule: &str) -> PathMatch {
+        match rule.split_at(1) {
+            ("=", path) => PathMatch::exact(path),
+            ("~", path) => PathMatch::Regex(PathRegex::new(path).unwrap()),
+            _ => PathMatch::prefix(rule),
+        }
     }
 
     fn chosen<'a>(router: &'a Router, host: &str, path: &str) -> &'a str {
@@ -176,6 +223,37 @@ mod tests {
             ("/x//.y;z%", "/"),
         ] {
             assert_eq!(chosen(&router, "any", path), expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_path_with_every_oddity_is_served_unless_its_readings_cost_too_much() {
+        let odd = "//a/b%2e%5c%3b;x/c";
+        let table = |rule: fn(u32) -> String| {
+            let rules: Vec<_> = (0..100).map(rule).chain(["/".into()]).collect();
+            router(&rules.iter().map(String::as_str).collect::<Vec<_>>())
+        };
+        assert_eq!(chosen(&table(|number| format!("~/v{number}/[a-z]+$")), "any", odd), "/");
+        let unindexed = table(|number| format!("~/.*[.]v{number}$"));
+        assert_eq!([odd, "/a%2F%2Fb"].map(|path| chosen(&unindexed, "any", path)), ["refused", "/"]);
+        let long = format!("/files{}", odd.repeat(1000));
+        assert_eq!(chosen(&router(&["/", "/files"]), "any", &long), "/files");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(250))]
+
+        #[test]
+        fn the_index_finds_what_a_plain_search_does(
+            rules in prop::collection::btree_set("=?(/[abA]{1,2}){1,3}", 1..12),
+            regex in prop::sample::select(&["~/ab?", "~/a|/b", "~^/A/b*a", "~(/a)+$", "~/ab{0,2}/"][..]),
+            path in "(/[abA]{1,2}){1,4}",
+        ) {
+            let rules: Vec<_> = rules.iter().map(String::as_str).chain([regex]).collect();
+            let matching = rules.iter().rev().filter(|rule| pattern(rule).matches(path.as_bytes()));
+            let expected = matching.max_by_key(|rule| pattern(rule).precedence()).unwrap_or(&"none");
+            let router = router(&rules);
+            prop_assert_eq!(chosen(&router, "any", &path), *expected);
         }
     }
 

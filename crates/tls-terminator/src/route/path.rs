@@ -1,66 +1,150 @@
 //! The ways in which servers read a request's path.
 
-/// Steps that some servers take and others do not. Every server decodes the other escapes.
-const DECODE_SLASHES: u16 = 1;
-const DECODE_DOTS: u16 = 2;
-const RESOLVE_DOTS: u16 = 4;
-const MERGE_SLASHES: u16 = 8;
-/// As on Windows, and in WHATWG URL parsers.
-const BACKSLASH_SEPARATES: u16 = 16;
-/// As servlet containers do: `/a;b/c` is `/a/c`.
-const DROP_PARAMETERS: u16 = 32;
-const DECODE_SEMICOLONS: u16 = 64;
-/// A parameter takes with it any separator that a server finds only later: `/;a%2fb/c` is `//c`.
-const DROP_BEFORE_DECODING: u16 = 128;
-const DROP_ACROSS_BACKSLASHES: u16 = 256;
+use super::escape::{IN_PATH, percent_encode};
 
-/// For all the readings of one path together. Only a long path with many oddities at once needs more.
-const MAX_BYTES_READ: usize = 128 * 1024;
+/// Servers differ in whether they decode each of these groups. Every server decodes the other escapes.
+const DOUBTFUL: [&[u8]; 3] = [b"/\\", b".", b";"];
 
-pub(super) fn has_one_reading(path: &str) -> bool {
+/// What may still be spent on one path, in bytes read.
+pub(super) struct Allowance(usize);
+
+impl Allowance {
+    /// What it costs to begin a pass over a path, however short.
+    pub(super) const PASS: usize = 48;
+    /// Enough for a short path with every oddity at once.
+    const FIXED: usize = 24 * 1024;
+    /// Beyond that, so many times the cost of a plain path.
+    const TIMES: usize = 8;
+
+    pub(super) fn new(plain_cost: usize) -> Self {
+        Self(Self::FIXED + Self::TIMES * plain_cost)
+    }
+
+    pub(super) fn spend(&mut self, cost: usize) -> Option<()> {
+        self.0.checked_sub(cost).map(|rest| self.0 = rest)
+    }
+}
+
+/// Up to the first byte that servers could read differently. Unless a `..` follows, every reading starts with it.
+pub(super) fn plain_start(path: &str) -> &[u8] {
     let mut after_slash = false;
-    path.bytes().all(|byte| {
-        let is_plain = !(matches!(byte, b'%' | b'\\' | b';') || after_slash && matches!(byte, b'/' | b'.'));
+    let oddity = path.bytes().position(|byte| {
+        let is_odd = matches!(byte, b'%' | b'\\' | b';') || after_slash && matches!(byte, b'/' | b'.');
         after_slash = byte == b'/';
-        is_plain
-    })
+        is_odd
+    });
+    &path.as_bytes()[..oddity.unwrap_or(path.len())]
 }
 
 /// As nginx reads it.
-pub(super) fn normalized(path: &str) -> Vec<u8> {
-    read(path, DECODE_SLASHES | DECODE_DOTS | DECODE_SEMICOLONS | RESOLVE_DOTS | MERGE_SLASHES)
+pub(crate) fn normalized(path: &str) -> Vec<u8> {
+    resolve_dots(&merge_slashes(&decode(path, |_| true)))
 }
 
-/// One for each combination of the steps that could change `path`. `None` if they cannot all be listed.
-pub(super) fn readings(path: &str) -> Option<impl Iterator<Item = Vec<u8>>> {
-    let lower = path.to_ascii_lowercase();
-    let has_any = |signs: &[&str]| signs.iter().any(|sign| lower.contains(sign));
+/// A decoded path, fit to be sent again.
+pub(crate) fn escaped(path: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(path.len());
+    percent_encode(&mut out, path, IN_PATH);
+    out
+}
+
+/// Whether any server could find a `..` segment in it.
+pub(crate) fn climbs(path: &str) -> bool {
+    climbs_decoded(&decode(path, |_| true))
+}
+
+fn climbs_decoded(path: &[u8]) -> bool {
+    let is_parent = |segment: &[u8]| matches!(segment, b".." | [b'.', b'.', b';', ..]);
+    memchr::memmem::find(path, b"..").is_some() && path.split(|byte| b"/\\".contains(byte)).any(is_parent)
+}
+
+/// Whether it has a `..` segment. `None` if its readings cannot be listed.
+pub(super) fn check(path: &str) -> Option<bool> {
+    let decoded = decode(path, |_| true);
+    let climbs = climbs_decoded(&decoded);
     // Servers also take the steps in different orders, and with a `..` there are too many to list.
-    let order_matters =
-        has_any(&["//", ";", "\\", "%2e", "%2f", "%3b", "%5c"]) && climbs(&decode(path, |_| true));
+    let order_matters = climbs && {
+        let lower = path.to_ascii_lowercase();
+        ["//", ";", "\\", "%2e", "%2f", "%3b", "%5c"].iter().any(|sign| lower.contains(sign))
+    };
     // A server written in C may end the path at a NUL.
-    if order_matters || has_any(&["%00"]) {
-        return None;
+    (!order_matters && !decoded.contains(&0)).then_some(climbs)
+}
+
+/// What every combination of the steps makes of `path`. Most combinations give the same, so each step is taken only on
+/// the distinct results of those before it. `None` if that costs more than is allowed.
+pub(super) fn readings(path: &str, allowance: &mut Allowance) -> Option<Vec<Vec<u8>>> {
+    let forms = [Some(path), without_authority(path)].into_iter().flatten().map(Vec::from).collect();
+    let mut readings = Readings { all: forms, allowance };
+    // A parameter takes with it any separator that a server finds only later: `/;a%2fb/c` is `//c`.
+    readings.drop_parameters()?;
+    readings.decode(path)?;
+    readings.drop_parameters()?;
+    // As on Windows, and in WHATWG URL parsers.
+    let forwards = |path: &[u8]| path.iter().map(|&byte| if byte == b'\\' { b'/' } else { byte }).collect();
+    readings.branch(b"\\", &[&forwards])?;
+    readings.branch(b"//", &[&merge_slashes])?;
+    readings.branch(b"/.", &[&resolve_dots])?;
+    Some(readings.all)
+}
+
+struct Readings<'a> {
+    all: Vec<Vec<u8>>,
+    allowance: &'a mut Allowance,
+}
+
+type Step<'a> = &'a dyn Fn(&[u8]) -> Vec<u8>;
+
+impl Readings<'_> {
+    /// As servlet containers do: `/a;b/c` is `/a/c`. Some end a parameter at a `\`.
+    fn drop_parameters(&mut self) -> Option<()> {
+        let up_to = |ends: &'static [u8]| {
+            move |path: &[u8]| {
+                let (mut path, mut is_inside) = (path.to_vec(), false);
+                path.retain(|byte| {
+                    is_inside = *byte == b';' || is_inside && !ends.contains(byte);
+                    !is_inside
+                });
+                path
+            }
+        };
+        let steps: [Step<'_>; 2] = [&up_to(b"/"), &up_to(b"/\\")];
+        let has_backslash = self.all.iter().any(|path| path.contains(&b'\\'));
+        self.branch(b";", &steps[..if has_backslash { 2 } else { 1 }])
     }
-    let possible = [
-        (DECODE_SLASHES, &["%2f", "%5c"][..]),
-        (DECODE_DOTS, &["%2e"]),
-        (RESOLVE_DOTS, &["/.", "\\.", "%2f.", "%5c.", "%2e"]),
-        (MERGE_SLASHES, &["//", "%2f", "%5c", "\\", ";", "%3b"]),
-        (BACKSLASH_SEPARATES, &["\\", "%5c"]),
-        (DROP_PARAMETERS, &[";", "%3b"]),
-        (DECODE_SEMICOLONS, &["%3b"]),
-        (DROP_BEFORE_DECODING, if has_any(&[";"]) { &["%2f", "%3b", "%5c"] } else { &[] }),
-        (DROP_ACROSS_BACKSLASHES, if has_any(&[";", "%3b"]) { &["\\", "%5c"] } else { &[] }),
-    ]
-    .iter()
-    .filter(|(_, signs)| has_any(signs))
-    .fold(0_u16, |steps, (step, _)| steps | step);
-    let combinations = (0..=possible).filter(move |steps| steps & !possible == 0);
-    let forms = [Some(path), without_authority(path)];
-    (path.len() << possible.count_ones() <= MAX_BYTES_READ).then(|| {
-        combinations.flat_map(move |steps| forms.into_iter().flatten().map(move |path| read(path, steps)))
-    })
+
+    fn decode(&mut self, original: &str) -> Option<()> {
+        let group =
+            |byte: u8| DOUBTFUL.iter().position(|group| group.contains(&byte)).map_or(0, |at| 1 << at);
+        let escapes = original.match_indices('%').filter_map(|(at, _)| escape_at(&original.as_bytes()[at..]));
+        let present: u8 = escapes.fold(0, |present, byte| present | group(byte));
+        for path in std::mem::take(&mut self.all) {
+            for kept in (0..=present).filter(|kept| kept & !present == 0) {
+                self.allowance.spend(path.len() + Allowance::PASS)?;
+                self.all.push(decode(&path, |byte| group(byte) & kept == 0));
+            }
+        }
+        self.drop_repeats();
+        Some(())
+    }
+
+    /// Adds what each of `steps` makes of the readings that hold `sign`.
+    fn branch(&mut self, sign: &[u8], steps: &[Step<'_>]) -> Option<()> {
+        let sign = memchr::memmem::Finder::new(sign);
+        for index in 0..self.all.len() {
+            for step in if sign.find(&self.all[index]).is_some() { steps } else { &[] } {
+                self.allowance.spend(self.all[index].len() + Allowance::PASS)?;
+                self.all.push(step(&self.all[index]));
+            }
+        }
+        self.drop_repeats();
+        Some(())
+    }
+
+    fn drop_repeats(&mut self) {
+        self.all.sort_unstable_by(|a, b| a.len().cmp(&b.len()).then_with(|| a.cmp(b)));
+        self.all.dedup();
+    }
 }
 
 /// A URL parser takes `//a/b` for the path `/b` on the host `a`.
@@ -70,53 +154,27 @@ fn without_authority(path: &str) -> Option<&str> {
     Some(rest.find(SEPARATORS).map_or("/", |end| &rest[end..]))
 }
 
-/// Whether any server could find a `..` segment in a decoded path.
-pub(super) fn climbs(path: &[u8]) -> bool {
-    path.split(|byte| matches!(byte, b'/' | b'\\')).any(|segment| without_parameters(segment) == b"..")
+fn merge_slashes(path: &[u8]) -> Vec<u8> {
+    let mut path = path.to_vec();
+    path.dedup_by(|a, b| [*a, *b] == *b"//");
+    path
 }
 
-fn read(path: &str, steps: u16) -> Vec<u8> {
-    let takes = |step| steps & step != 0;
-    let is_decoded = |byte| match byte {
-        b'/' | b'\\' => takes(DECODE_SLASHES),
-        b'.' => takes(DECODE_DOTS),
-        b';' => takes(DECODE_SEMICOLONS),
-        _ => true,
-    };
-    let separates = |byte: &u8| *byte == b'/' || *byte == b'\\' && takes(BACKSLASH_SEPARATES);
-    let drop_parameters = |path: &mut Vec<u8>| {
-        let mut is_inside = false;
-        path.retain(|byte| {
-            let ends = if takes(DROP_ACROSS_BACKSLASHES) { *byte == b'/' } else { separates(byte) };
-            is_inside = *byte == b';' || is_inside && !ends;
-            !is_inside
-        });
-    };
-    let mut path = path.as_bytes().to_vec();
-    if takes(DROP_BEFORE_DECODING) {
-        drop_parameters(&mut path);
-    }
-    path = decode(path, is_decoded);
-    if takes(DROP_PARAMETERS) {
-        drop_parameters(&mut path);
-    }
-    let mut segments = path.split(separates);
-    let mut out = segments.next().unwrap_or_default().to_vec();
-    let mut names_a_directory = false;
+fn resolve_dots(path: &[u8]) -> Vec<u8> {
+    let mut segments = path.split(|byte| *byte == b'/');
+    let mut out = Vec::with_capacity(path.len());
+    out.extend(segments.next().unwrap_or_default());
     for segment in segments {
-        names_a_directory = true;
         match segment {
-            b"" if takes(MERGE_SLASHES) => {}
-            b"." if takes(RESOLVE_DOTS) => {}
-            b".." if takes(RESOLVE_DOTS) => out.truncate(out.iter().rposition(|&b| b == b'/').unwrap_or(0)),
+            b"." => {}
+            b".." => out.truncate(out.iter().rposition(|&byte| byte == b'/').unwrap_or(0)),
             _ => {
-                names_a_directory = false;
                 out.push(b'/');
                 out.extend(segment);
             }
         }
     }
-    if names_a_directory {
+    if path.ends_with(b"/.") || path.ends_with(b"/..") {
         out.push(b'/');
     }
     out
@@ -124,21 +182,21 @@ fn read(path: &str, steps: u16) -> Vec<u8> {
 
 /// Undoes the escapes of the bytes that are `wanted`. A stray `%` stands for itself.
 pub(super) fn decode(text: impl AsRef<[u8]>, wanted: impl Fn(u8) -> bool) -> Vec<u8> {
-    let digit = |byte: &u8| char::from(*byte).to_digit(16).map(|digit| digit as u8);
     let mut rest = text.as_ref();
     let mut out = Vec::with_capacity(rest.len());
-    while let Some(&first) = rest.first() {
-        let escaped = match rest {
-            [b'%', high, low, ..] => digit(high).zip(digit(low)).map(|(high, low)| high << 4 | low),
-            _ => None,
-        };
-        let (byte, length) = escaped.filter(|byte| wanted(*byte)).map_or((first, 1), |byte| (byte, 3));
+    while let Some(at) = memchr::memchr(b'%', rest) {
+        out.extend(&rest[..at]);
+        let (byte, length) =
+            escape_at(&rest[at..]).filter(|byte| wanted(*byte)).map_or((b'%', 1), |b| (b, 3));
         out.push(byte);
-        rest = &rest[length..];
+        rest = &rest[at + length..];
     }
+    out.extend(rest);
     out
 }
 
-fn without_parameters(segment: &[u8]) -> &[u8] {
-    segment.split(|byte| *byte == b';').next().unwrap_or_default()
+fn escape_at(text: &[u8]) -> Option<u8> {
+    let digit = |byte: &u8| char::from(*byte).to_digit(16).map(|digit| digit as u8);
+    let [b'%', high, low, ..] = text else { return None };
+    Some(digit(high)? << 4 | digit(low)?)
 }

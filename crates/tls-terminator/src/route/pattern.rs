@@ -1,17 +1,19 @@
 //! Patterns that match a decoded path, and rewrites that take parts of it.
 
-use std::fmt::Write;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use http::uri::PathAndQuery;
 use regex::bytes::{Captures, Regex, RegexBuilder};
+use regex_syntax::hir::{Hir, HirKind};
 
+use super::escape::{IN_PATH, percent_encode};
 use super::{BadPath, path};
 
 /// Matching takes time in proportion to this, whatever the pattern; real patterns need a few KiB.
 pub(crate) const MAX_REGEX_BYTES: usize = 256 * 1024;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum PathMatch {
     Exact(Box<[u8]>),
     /// Without a final slash.
@@ -52,6 +54,18 @@ impl PathMatch {
         }
     }
 
+    /// What every path that it matches starts with, in one case or another.
+    pub(super) fn literal_start(&self) -> &[u8] {
+        match self {
+            Self::Exact(text) | Self::Prefix(text) | Self::Stem { text, .. } => text,
+            Self::Regex(regex) => &regex.1,
+        }
+    }
+
+    pub(super) fn is_regex(&self) -> bool {
+        matches!(self, Self::Regex(_))
+    }
+
     pub(super) fn matches_everything(&self) -> bool {
         matches!(self, Self::Prefix(prefix) if prefix.is_empty())
     }
@@ -69,7 +83,7 @@ impl PathMatch {
 
 /// Case-insensitive, and anchored at the start of the path. Slow to make and cheap to clone.
 #[derive(Clone, Debug)]
-pub(crate) struct PathRegex(Arc<Regex>);
+pub(crate) struct PathRegex(Arc<Regex>, Arc<[u8]>);
 
 impl PathRegex {
     pub(crate) fn new(pattern: &str) -> Result<Self, String> {
@@ -88,7 +102,44 @@ impl PathRegex {
         if pattern.contains(')') {
             build(pattern).map_err(explain)?;
         }
-        build(&format!("^(?:{pattern})")).map(|regex| Self(Arc::new(regex))).map_err(explain)
+        let regex = build(&format!("^(?:{pattern})")).map_err(explain)?;
+        Ok(Self(regex.into(), literal_start(pattern).unwrap_or_default().into()))
+    }
+
+    pub(super) fn groups(&self) -> usize {
+        self.0.captures_len() - 1
+    }
+
+    /// Of a path as it was sent, and fit to be sent again.
+    pub(crate) fn group(&self, path: &str, number: usize) -> Option<Vec<u8>> {
+        Some(path::escaped(self.0.captures(&path::normalized(path))?.get(number)?.as_bytes()))
+    }
+}
+
+fn literal_start(pattern: &str) -> Option<Vec<u8>> {
+    // Under the flag `u`, `k` matches the Kelvin sign too.
+    let has_unicode =
+        |group: &str| group.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == 'u');
+    if pattern.split("(?").skip(1).any(has_unicode) {
+        return None;
+    }
+    let tree = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(pattern).ok()?;
+    let mut first = &tree;
+    loop {
+        first = match first.kind() {
+            HirKind::Literal(literal) => return Some(literal.0.to_vec()),
+            HirKind::Capture(group) => &group.sub,
+            HirKind::Concat(parts) => {
+                parts.iter().find(|part: &&Hir| !matches!(part.kind(), HirKind::Look(_)))?
+            }
+            _ => return None,
+        };
+    }
+}
+
+impl Hash for PathRegex {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.as_str().hash(state);
     }
 }
 
@@ -128,12 +179,12 @@ impl Rewrite {
         let groups = self.pattern.as_ref().and_then(|pattern| pattern.0.captures(&path));
         let (target, query) = self.target.strip_suffix('?').map_or((&*self.target, query), |t| (t, None));
         let (target, own_query) = target.split_once('?').map_or((target, None), |(t, q)| (t, Some(q)));
-        let mut out = expand(target, groups.as_ref(), b"/!$&'()*+,;=:@");
+        let mut out = expand(target, groups.as_ref(), IN_PATH);
         if !out.starts_with('/') {
             out.insert(0, '/');
         }
         // A group can make a dot segment that the path did not have: `/a../b` under `/a(.*)`.
-        if path::climbs(&path::decode(&out, |_| true)) {
+        if path::climbs(&out) {
             return Err(BadPath);
         }
         let own_query = own_query.map(|own| expand(own, groups.as_ref(), b"/"));
@@ -145,22 +196,46 @@ impl Rewrite {
     }
 }
 
+/// Puts other segments, or none, in place of those that a route's prefix matched.
+#[derive(Clone, Debug)]
+pub(crate) struct PrefixRewrite {
+    /// Both without a final slash. The first is decoded.
+    pub(crate) prefix: Box<[u8]>,
+    pub(crate) replacement: String,
+}
+
+impl PrefixRewrite {
+    /// The rest of the path keeps its escapes, if the prefix can be found without undoing any separator's.
+    pub(crate) fn apply(&self, path: &str, query: Option<&str>) -> Result<PathAndQuery, BadPath> {
+        let segments = self.prefix.iter().filter(|byte| **byte == b'/').count();
+        let (start, rest) =
+            path.split_at(path.match_indices('/').nth(segments).map_or(path.len(), |(at, _)| at));
+        let resolved;
+        let rest = if *path::decode(start, |_| true) == *self.prefix && !path::climbs(rest) {
+            rest
+        } else {
+            resolved = path::escaped(path::normalized(path).strip_prefix(&*self.prefix).ok_or(BadPath)?);
+            str::from_utf8(&resolved).ok().filter(|rest| !path::climbs(rest)).ok_or(BadPath)?
+        };
+        let whole = format!("{}{rest}", self.replacement);
+        // A URL parser would take the `a` of `//a` for a host.
+        let whole = whole.trim_start_matches(['/', '\\']);
+        format!("/{whole}{}{}", query.map_or("", |_| "?"), query.unwrap_or_default())
+            .try_into()
+            .map_err(|_| BadPath)
+    }
+}
+
 /// Groups are escaped, but for letters, digits, `-._~` and `unescaped`.
 fn expand(template: &str, groups: Option<&Captures<'_>>, unescaped: &[u8]) -> String {
     let mut pieces = template.split('$');
-    let mut out = pieces.next().unwrap_or_default().to_owned();
+    let mut out = Vec::from(pieces.next().unwrap_or_default());
     for (number, literal) in pieces.filter_map(|piece| piece.split_at_checked(1)) {
         let group = groups.and_then(|groups| groups.get(number.parse().ok()?));
-        for &byte in group.map_or(&[][..], |group| group.as_bytes()) {
-            if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || unescaped.contains(&byte) {
-                out.push(byte.into());
-            } else {
-                let _ = write!(out, "%{byte:02X}");
-            }
-        }
-        out.push_str(literal);
+        percent_encode(&mut out, group.map_or(&[][..], |group| group.as_bytes()), unescaped);
+        out.extend(literal.as_bytes());
     }
-    out
+    String::from_utf8_lossy(&out).into_owned()
 }
 
 #[cfg(test)]

@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use http::StatusCode;
 
+use super::backend::{Backend, Retry};
+use super::conditions::Conditions;
 use super::filter::Filters;
-use crate::upstream::{BackendTls, Protocol, Upstream};
+use super::pages::Page;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Route {
     /// For metrics and logs. Routes of one name share their metrics.
     pub(crate) name: Arc<str>,
+    pub(crate) conditions: Conditions,
     pub(crate) action: Action,
     /// On a plain listener, answer 308 in place of the action.
     pub(crate) redirect_to_https: bool,
@@ -20,17 +23,23 @@ pub(crate) struct Route {
     pub(crate) read_timeout: Duration,
     /// How long the upstream may take none of a request's body.
     pub(crate) send_timeout: Duration,
+    /// From a request's head to the end of its response.
+    pub(crate) request_timeout: Option<Duration>,
+    pub(crate) retry: Option<Retry>,
 }
 
 impl Route {
     pub(crate) fn new(name: &str, action: Action) -> Self {
         Self {
             name: name.into(),
+            conditions: Conditions::default(),
             action,
             redirect_to_https: false,
             filters: Filters::default(),
             read_timeout: Duration::from_secs(60),
             send_timeout: Duration::from_secs(60),
+            request_timeout: None,
+            retry: None,
         }
     }
 }
@@ -41,20 +50,5 @@ pub(crate) enum Action {
     Proxy(Vec<Backend>),
     /// 200 or above.
     Respond(StatusCode),
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Backend {
-    pub(crate) upstream: Arc<Upstream>,
-    pub(crate) weight: u32,
-    pub(crate) protocol: Protocol,
-    /// Pooled connections outlive a reload only if the new snapshot has this same `Arc`.
-    pub(crate) tls: Option<Arc<BackendTls>>,
-}
-
-impl Backend {
-    /// Plain HTTP/1.1, with weight 1.
-    pub(crate) fn new(upstream: Arc<Upstream>) -> Self {
-        Self { upstream, weight: 1, protocol: Protocol::Http1, tls: None }
-    }
+    Answer(StatusCode, Arc<Page>),
 }

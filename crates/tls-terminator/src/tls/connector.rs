@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::BytesMut;
 use openssl::error::ErrorStack;
@@ -13,6 +14,7 @@ use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 use super::error::SetupError;
 use super::extensions::alpn_wire_format;
 use super::handshake::Handshake;
+use super::identity::Identity;
 use super::libssl::LibsslStream;
 use super::{Policy, Stream};
 use crate::socket::Socket;
@@ -26,8 +28,14 @@ const SYSTEM_BUNDLES: &[&str] = &[
 ];
 
 /// Cheap to clone. The upstream's certificate and name are always verified, unless made `unverified`.
-#[derive(Clone, Debug)]
-pub(crate) struct Connector(SslContext);
+#[derive(Clone)]
+pub(crate) struct Connector(SslContext, Option<Arc<Identity>>);
+
+impl std::fmt::Debug for Connector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Connector")
+    }
+}
 
 impl Connector {
     /// With no `authorities`, the system's are trusted.
@@ -41,12 +49,17 @@ impl Connector {
             builder.load_verify_locations(Some(&bundle), None)?;
         }
         authorities.into_iter().try_for_each(|authority| builder.cert_store_mut().add_cert(authority))?;
-        Ok(Self(builder.build()))
+        Ok(Self(builder.build(), None))
     }
 
     /// Encrypts to whoever answers, as ingress-nginx does for `backend-protocol: HTTPS`.
     pub(crate) fn unverified() -> Result<Self, SetupError> {
-        Ok(Self(Self::builder()?.build()))
+        Ok(Self(Self::builder()?.build(), None))
+    }
+
+    /// The certificate to show an upstream that asks for one.
+    pub(crate) fn presenting(self, identity: Option<Arc<Identity>>) -> Self {
+        Self(self.0, identity)
     }
 
     fn builder() -> Result<openssl::ssl::SslContextBuilder, SetupError> {
@@ -74,6 +87,7 @@ impl Connector {
     fn new_ssl(&self, server_name: &str, alpn: &[u8]) -> Result<Ssl, ErrorStack> {
         let mut ssl = Ssl::new(&self.0)?;
         ssl.set_connect_state();
+        self.1.iter().try_for_each(|identity| identity.install(&mut ssl))?;
         ssl.set_alpn_protos(alpn)?;
         ssl.param_mut().set_hostflags(X509CheckFlags::NO_PARTIAL_WILDCARDS);
         match server_name.parse::<IpAddr>() {

@@ -15,6 +15,7 @@ use openssl::x509::{X509, X509Ref};
 use openssl_sys as sys;
 
 unsafe extern "C" {
+    fn DES_fcrypt(password: *const c_char, salt: *const c_char, out: *mut c_char) -> *mut c_char;
     fn SSL_use_cert_and_key(
         ssl: *mut sys::SSL,
         leaf: *mut sys::X509,
@@ -124,4 +125,15 @@ pub(super) fn unix_time(time: &Asn1TimeRef) -> Result<i64, ErrorStack> {
 pub(super) fn unix_now() -> i64 {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     i64::try_from(now.as_secs()).unwrap_or(i64::MAX)
+}
+
+/// The oldest `crypt(3)`, which reads eight bytes of a password.
+pub(crate) fn des_crypt(password: &[u8], salt: &str) -> Option<[u8; 13]> {
+    let password = zeroize::Zeroizing::new([password, &[0]].concat());
+    let (password, salt) =
+        (CStr::from_bytes_with_nul(&password).ok()?, <[u8; 2]>::try_from(salt.as_bytes()).ok()?);
+    let mut out = [0_u8; 14];
+    // SAFETY: it reads a string and two bytes of salt, and writes 13 characters and a NUL.
+    let made = unsafe { DES_fcrypt(password.as_ptr(), salt.as_ptr().cast(), out.as_mut_ptr().cast()) };
+    out.first_chunk().copied().filter(|_| !made.is_null())
 }

@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 use socket2::{Domain, Type};
 use tokio::net::{TcpStream, UnixStream};
 
+use super::queue::Queue;
 use super::resolve::Resolver;
 use crate::address::Address;
-use crate::shortage;
 use crate::socket::Socket;
+use crate::{near, shortage};
 
 type Known = HashMap<(String, Address), Weak<Endpoint>>;
 
@@ -26,7 +27,11 @@ pub(crate) struct Endpoint {
     pub(crate) address: Address,
     upstream: String,
     resolver: Resolver,
-    active: AtomicUsize,
+    /// Made from the address alone, so it is the same in every replica.
+    pub(crate) mark: u64,
+    /// The leases that balancing or a cap must know of. The others are in the workers' tallies.
+    counted: AtomicUsize,
+    tallies: Mutex<Vec<Weak<Tally>>>,
     failures_in_a_row: AtomicU32,
     failures: AtomicU64,
     /// Milliseconds after `EPOCH` until which failed connects keep it out; 0 if they do not.
@@ -36,7 +41,24 @@ pub(crate) struct Endpoint {
 
 /// Counts as one of an endpoint's connections or requests until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Lease(Arc<Endpoint>);
+pub(crate) struct Lease(Held);
+
+#[derive(Debug)]
+enum Held {
+    Tallied(Arc<Tally>),
+    Counted(Arc<Endpoint>, Option<Arc<Queue>>),
+}
+
+/// One worker's leases on an endpoint. Aligned so that no two share a cache line.
+#[derive(Debug)]
+#[repr(align(64))]
+struct Tally(Arc<Endpoint>, AtomicUsize);
+
+/// The same in every process and release.
+pub(crate) fn stable_hash(text: &[u8]) -> u64 {
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text);
+    digest.as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes)
+}
 
 impl Endpoint {
     pub(super) fn shared(upstream: &str, address: &Address) -> Arc<Self> {
@@ -47,7 +69,9 @@ impl Endpoint {
                 address: address.clone(),
                 upstream: upstream.to_owned(),
                 resolver: Resolver::default(),
-                active: 0.into(),
+                mark: stable_hash(address.to_string().as_bytes()),
+                counted: 0.into(),
+                tallies: Mutex::default(),
                 failures_in_a_row: 0.into(),
                 failures: 0.into(),
                 out_until: 0.into(),
@@ -67,13 +91,40 @@ impl Endpoint {
         }
     }
 
+    /// For the metrics only. It writes nothing that another worker does.
     pub(crate) fn lease(self: &Arc<Self>) -> Lease {
-        self.active.fetch_add(1, Relaxed);
-        Lease(Arc::clone(self))
+        let mut is_new = false;
+        let tally = near::own(self, || {
+            is_new = true;
+            Tally(Arc::clone(self), 0.into())
+        });
+        if is_new {
+            let mut tallies = self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
+            if tallies.len() == tallies.capacity() {
+                tallies.retain(|tally| tally.strong_count() > 0);
+                let live = tallies.len();
+                tallies.reserve(live);
+            }
+            tallies.push(Arc::downgrade(&tally));
+        }
+        tally.1.fetch_add(1, Relaxed);
+        Lease(Held::Tallied(tally))
+    }
+
+    /// `None` if it has `most` of these already. `queue` is told of its end.
+    pub(super) fn counted_lease(self: &Arc<Self>, most: usize, queue: Option<&Arc<Queue>>) -> Option<Lease> {
+        self.counted.try_update(Relaxed, Relaxed, |count| (count < most).then_some(count + 1)).ok()?;
+        Some(Lease(Held::Counted(Arc::clone(self), queue.cloned())))
+    }
+
+    pub(super) fn counted(&self) -> usize {
+        self.counted.load(Relaxed)
     }
 
     pub(crate) fn active(&self) -> usize {
-        self.active.load(Relaxed)
+        let tallies = self.tallies.lock().unwrap_or_else(PoisonError::into_inner);
+        self.counted()
+            + tallies.iter().filter_map(Weak::upgrade).map(|tally| tally.1.load(Relaxed)).sum::<usize>()
     }
 
     pub(crate) fn failures(&self) -> u64 {
@@ -194,12 +245,21 @@ impl Drop for Endpoint {
 
 impl Lease {
     pub(crate) fn address(&self) -> &Address {
-        &self.0.address
+        match &self.0 {
+            Held::Tallied(tally) => &tally.0.address,
+            Held::Counted(endpoint, _) => &endpoint.address,
+        }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.0.active.fetch_sub(1, Relaxed);
+        match &self.0 {
+            Held::Tallied(tally) => drop(tally.1.fetch_sub(1, Relaxed)),
+            Held::Counted(endpoint, queue) => {
+                endpoint.counted.fetch_sub(1, Relaxed);
+                queue.iter().for_each(|queue| queue.call_next());
+            }
+        }
     }
 }

@@ -1,33 +1,46 @@
 //! Groups of servers that plaintext goes to: choosing one, connecting, and knowing its health.
 
+mod candidates;
 mod check;
 mod endpoint;
+mod queue;
 mod resolve;
 mod transport;
+mod turn;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use tokio::time::{Instant, sleep, timeout_at};
+
+pub(crate) use self::candidates::{Candidates, Wish};
 pub(crate) use self::check::{HealthCheck, Question};
-pub(crate) use self::endpoint::{Endpoint, Lease};
+pub(crate) use self::endpoint::{Endpoint, Lease, stable_hash};
+use self::queue::Queue;
 pub(crate) use self::transport::{BackendTls, Protocol};
+use self::turn::Turn;
 use crate::address::Address;
 use crate::log::Throttle;
 use crate::proxy_protocol;
 use crate::shortage;
 use crate::socket::Socket;
 
-/// Bounds a client's wait, and the work that it causes, when a large group is down.
-const MAX_ATTEMPTS: usize = 10;
+/// Before one who found no room after all joins the queue again.
+const REQUEUE_PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct UpstreamSpec {
     /// An address keeps its health and connection count across reloads under the same name.
     pub(crate) name: String,
     pub(crate) addresses: Vec<Address>,
+    /// Used only while none of those can be.
+    pub(crate) backups: Vec<Address>,
     pub(crate) balance: Balance,
+    /// The most connections, or in HTTP mode requests, that each address is given at once.
+    pub(crate) max_conns: Option<usize>,
+    /// How long a client then waits for room.
+    pub(crate) queue_timeout: Duration,
     pub(crate) connect_timeout: Duration,
     pub(crate) send_proxy: Option<proxy_protocol::Version>,
     pub(crate) health_check: Option<HealthCheck>,
@@ -42,7 +55,10 @@ impl UpstreamSpec {
         Self {
             name,
             addresses,
+            backups: Vec::new(),
             balance: Balance::default(),
+            max_conns: None,
+            queue_timeout: Duration::from_secs(5),
             connect_timeout: Duration::from_secs(5),
             send_proxy: None,
             health_check: None,
@@ -62,43 +78,84 @@ pub(crate) enum Balance {
 #[derive(Debug)]
 pub(crate) struct Upstream {
     pub(crate) spec: UpstreamSpec,
+    /// The backups are last.
     pub(crate) endpoints: Vec<Arc<Endpoint>>,
-    turn: AtomicUsize,
+    /// Among the addresses, and among the backups.
+    turns: [Turn; 2],
+    queue: Option<Arc<Queue>>,
 }
 
 impl Upstream {
     pub(crate) fn new(spec: UpstreamSpec) -> Arc<Self> {
-        let endpoints = spec.addresses.iter().map(|address| Endpoint::shared(&spec.name, address)).collect();
-        // From a random place, or frequent reloads would favour the first address.
-        Arc::new(Self { spec, endpoints, turn: AtomicUsize::new(fastrand::u16(..).into()) })
+        let addresses = spec.addresses.iter().chain(&spec.backups);
+        let endpoints = addresses.map(|address| Endpoint::shared(&spec.name, address)).collect();
+        let queue = spec.max_conns.map(|_| Queue::shared(&spec.name));
+        Arc::new(Self { spec, endpoints, turns: [Turn::new(), Turn::new()], queue })
     }
 
     /// Connects to the first of the [`candidates`](Self::candidates) that answers.
     pub(crate) async fn connect(&self) -> io::Result<(Socket, Lease)> {
-        let mut failure = io::Error::other("the upstream has no address");
-        for endpoint in self.candidates() {
-            let lease = endpoint.lease();
-            match self.connect_to(endpoint).await {
-                Ok(socket) => return Ok((socket, lease)),
-                Err(error) => failure = error,
+        let mut deadline = None;
+        while self.wait_for_room(&mut deadline).await {
+            let mut failure = Some(io::Error::other("the upstream has no address"));
+            for endpoint in self.candidates() {
+                failure = match self.lease(endpoint) {
+                    Some(lease) => match self.connect_to(endpoint).await {
+                        Ok(socket) => return Ok((socket, lease)),
+                        Err(error) => Some(error),
+                    },
+                    None => None,
+                };
             }
+            failure.map_or(Ok(()), Err)?;
         }
-        Err(failure)
+        Err(io::Error::other("every address is at max_conns"))
     }
 
-    /// The endpoints to try, in order: the balancer's choice, the other healthy ones, then the rest.
-    ///
-    /// Unhealthy ones come last rather than never, since a chance beats a certain failure.
-    pub(crate) fn candidates(&self) -> impl Iterator<Item = &Arc<Endpoint>> {
-        let mut tried = Vec::new();
-        let mut last = None;
-        std::iter::from_fn(move || {
-            tried.extend(last);
-            let untried = |index: &usize| !tried.contains(index);
-            last = self.choose(untried).or_else(|| self.rotation().find(untried));
-            last.map(|index| &self.endpoints[index])
-        })
-        .take(MAX_ATTEMPTS)
+    pub(crate) fn candidates(&self) -> Candidates<'_> {
+        Candidates::new(self, Wish::Any)
+    }
+
+    /// Whether all workers must know at once of each lease.
+    pub(crate) fn counts_exactly(&self) -> bool {
+        self.spec.balance == Balance::LeastConnections || self.queue.is_some()
+    }
+
+    /// `None` if the endpoint is at its cap.
+    pub(crate) fn lease(&self, endpoint: &Arc<Endpoint>) -> Option<Lease> {
+        if !self.counts_exactly() {
+            return Some(endpoint.lease());
+        }
+        endpoint.counted_lease(self.spec.max_conns.unwrap_or(usize::MAX), self.queue.as_ref())
+    }
+
+    pub(crate) fn has_room(&self, endpoint: &Endpoint) -> bool {
+        self.spec.max_conns.is_none_or(|most| endpoint.counted() < most)
+    }
+
+    /// False once the `deadline`, which the first call sets, has passed. Another worker may yet take the room.
+    pub(crate) async fn wait_for_room(&self, deadline: &mut Option<Instant>) -> bool {
+        match &self.queue {
+            Some(queue) => Box::pin(self.wait_in(queue, deadline)).await,
+            None => true,
+        }
+    }
+
+    async fn wait_in(&self, queue: &Queue, deadline: &mut Option<Instant>) -> bool {
+        if let Some(deadline) = *deadline {
+            sleep(REQUEUE_PAUSE).await;
+            if Instant::now() >= deadline {
+                return false;
+            }
+        }
+        let has_room = || {
+            let all_are_down = !self.endpoints.iter().any(|endpoint| endpoint.is_healthy());
+            self.endpoints
+                .iter()
+                .any(|endpoint| self.has_room(endpoint) && (all_are_down || endpoint.is_healthy()))
+        };
+        let deadline = deadline.get_or_insert_with(|| Instant::now() + self.spec.queue_timeout);
+        timeout_at(*deadline, queue.wait_until(has_room)).await.is_ok()
     }
 
     /// Connects within the timeout (`TimedOut` otherwise), and keeps the passive health record.
@@ -121,32 +178,6 @@ impl Upstream {
             }
         }
         result
-    }
-
-    fn choose(&self, untried: impl Fn(&usize) -> bool) -> Option<usize> {
-        let count = self.endpoints.len();
-        let usable = |index: &usize| untried(index) && self.endpoints[*index].is_healthy();
-        match self.spec.balance {
-            // A skipped endpoint uses up its turn, or its neighbour would get a double share.
-            Balance::RoundRobin => {
-                (0..count).map(|_| self.next_turn()).find(&usable).or_else(|| (0..count).find(&usable))
-            }
-            Balance::LeastConnections => {
-                self.rotation().filter(usable).min_by_key(|&index| self.endpoints[index].active())
-            }
-        }
-    }
-
-    fn rotation(&self) -> impl Iterator<Item = usize> {
-        let (start, count) = (self.next_turn(), self.endpoints.len());
-        (start..count).chain(0..start)
-    }
-
-    fn next_turn(&self) -> usize {
-        match self.endpoints.len() {
-            0 | 1 => 0,
-            count => self.turn.fetch_add(1, Ordering::Relaxed) % count,
-        }
     }
 }
 
@@ -177,7 +208,7 @@ mod tests {
     #[test]
     fn connection_counts_survive_a_reload() {
         let before = group("least", Balance::LeastConnections);
-        let _leases = [0, 0, 2].map(|index| before.endpoints[index].lease());
+        let _leases = [0, 0, 2].map(|index| before.lease(&before.endpoints[index]));
         assert_eq!(order(&group("least", Balance::LeastConnections)), [":2", ":3", ":1"]);
     }
 }

@@ -14,7 +14,7 @@ use crate::proxy::http::message::Failure;
 use crate::route::Backend;
 use crate::shortage;
 use crate::socket::Socket;
-use crate::upstream::{BackendTls, Balance, Endpoint, Lease, Protocol};
+use crate::upstream::{BackendTls, Endpoint, Lease, Protocol};
 
 pub(super) struct Dialer<'a> {
     pub(super) backend: &'a Backend,
@@ -34,13 +34,17 @@ impl Dialer<'_> {
             .map_err(|error| self.report(&error))
     }
 
-    /// Least-connections must count requests. Otherwise connections are counted, which costs a request nothing.
-    pub(super) fn request_lease(&self) -> Option<Lease> {
-        (self.backend.upstream.spec.balance == Balance::LeastConnections).then(|| self.endpoint.lease())
+    /// Least-connections and a cap must count requests. Otherwise connections are counted, which costs a request nothing.
+    pub(super) fn request_lease(&self) -> Result<Option<Lease>, Failure> {
+        let upstream = &self.backend.upstream;
+        upstream
+            .counts_exactly()
+            .then(|| upstream.lease(self.endpoint).ok_or(Failure::UpstreamBusy))
+            .transpose()
     }
 
     fn connection_lease(&self) -> Option<Lease> {
-        (self.backend.upstream.spec.balance != Balance::LeastConnections).then(|| self.endpoint.lease())
+        (!self.backend.upstream.counts_exactly()).then(|| self.endpoint.lease())
     }
 
     async fn open(&self) -> Result<Box<dyn Duplex>, Failure> {

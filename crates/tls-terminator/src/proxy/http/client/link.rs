@@ -52,7 +52,7 @@ pub(super) enum Cause {
 impl Link {
     /// With `needs_new`, an idle HTTP/1 connection will not do. An HTTP/2 one is always shared.
     pub(super) async fn open(pool: &Pool, dialer: &Dialer<'_>, needs_new: bool) -> Result<Self, Failure> {
-        let _lease = dialer.request_lease();
+        let _lease = dialer.request_lease()?;
         let group = pool.group(dialer);
         let (connection, is_reused) = match dialer.backend.protocol {
             Protocol::Http1 => match (!needs_new).then(|| group.take_idle()).flatten() {

@@ -177,7 +177,7 @@ impl Collector for Requests {
             family.encode_family(labels)?.encode_histogram::<NoLabelSet>(seconds, count, &buckets, None)?;
         }
 
-        let help = "Requests sent again because an upstream connection had gone stale";
+        let help = "Requests sent again because an upstream connection had gone stale, or by retry_on";
         let mut family = encoder.encode_descriptor("http_retries", help, None, MetricType::Counter)?;
         routes.iter().try_for_each(|(labels, all)| {
             ConstCounter::new(total(all, &|series| &series.retries)).encode(family.encode_family(labels)?)

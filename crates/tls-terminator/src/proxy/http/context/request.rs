@@ -1,9 +1,11 @@
 //! A request that has a route, as its filters see it.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
-use http::request;
+use http::{HeaderMap, HeaderValue, StatusCode, Uri, request};
 
+use super::counters::{Key, Place};
 use super::forwarded::Origin;
 use super::routes::LocalRoute;
 use super::session::Session;
@@ -28,6 +30,17 @@ pub(crate) struct Context<'a> {
 #[derive(Default)]
 pub(crate) struct Notes {
     pub(crate) gzip: GzipWishes,
+    /// What the client sent, once a filter has changed it.
+    pub(crate) unrewritten: Option<Box<Uri>>,
+    pub(crate) unedited: Option<Box<HeaderMap>>,
+    pub(crate) request_id: OnceCell<HeaderValue>,
+    /// Only once its password has been checked.
+    pub(crate) user: Option<Box<[u8]>>,
+    pub(crate) auth_cookies: Vec<HeaderValue>,
+    /// The rate limits that have counted the request.
+    pub(crate) poured: Vec<Key>,
+    pub(crate) places: Vec<Place>,
+    pub(crate) status: Option<StatusCode>,
 }
 
 /// What a request says about compression.

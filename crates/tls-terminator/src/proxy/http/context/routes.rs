@@ -6,11 +6,13 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
 use super::metrics::{Series, Writer};
-use crate::route::{Action, Backend, Route};
+use crate::route::{Action, Backend, Filter, Route};
 
 pub(crate) struct LocalRoute {
     /// A copy, whose header values have their own reference counts.
     pub(crate) route: Route,
+    /// Whether the headers of a request are still read once they have been edited.
+    pub(crate) has_variables: bool,
     /// For each backend, and last for requests that reach none.
     series: Box<[OnceCell<Writer>]>,
     is_in_use: Cell<bool>,
@@ -49,7 +51,13 @@ impl LocalRoute {
         let mut route = Route::clone(shared);
         route.filters.unshare();
         let series = (0..=backends(&route).len()).map(|_| OnceCell::new()).collect();
-        Self { route, series, is_in_use: Cell::new(true), _shared: Arc::downgrade(shared) }
+        Self {
+            has_variables: has_variables(&route),
+            route,
+            series,
+            is_in_use: Cell::new(true),
+            _shared: Arc::downgrade(shared),
+        }
     }
 
     pub(crate) fn backends(&self) -> &[Backend] {
@@ -76,6 +84,17 @@ impl LocalRoute {
 fn backends(route: &Route) -> &[Backend] {
     match &route.action {
         Action::Proxy(backends) => backends,
-        Action::Respond(_) => &[],
+        Action::Respond(_) | Action::Answer(..) => &[],
     }
+}
+
+fn has_variables(route: &Route) -> bool {
+    let reads = |filter: &Filter| match filter {
+        Filter::RequestHeaders(edits) | Filter::ResponseHeaders(edits) => edits.filled().next().is_some(),
+        Filter::ErrorPages(_) | Filter::Cors(_) | Filter::Mirror(_) => true,
+        _ => false,
+    };
+    matches!(route.action, Action::Answer(..))
+        || route.filters.iter().any(reads)
+        || backends(route).iter().any(|backend| backend.affinity.is_some())
 }

@@ -11,13 +11,13 @@ use tokio::time::Instant;
 
 use crate::log;
 use crate::proxy::http::client::{Trace, Upload};
-use crate::proxy::http::context::{LocalRoute, Series, Session};
+use crate::proxy::http::context::{LocalRoute, Notes, Place, Series, Session};
 use crate::proxy::http::message::Failure;
 use crate::upstream::Endpoint;
 
 pub(super) struct Account {
     session: Rc<Session>,
-    started: Instant,
+    pub(super) started: Instant,
     pub(super) route: Option<Rc<LocalRoute>>,
     /// Among the route's backends.
     pub(super) backend: Option<usize>,
@@ -26,6 +26,8 @@ pub(super) struct Account {
     pub(super) failure: Option<Failure>,
     /// It goes on for as long as the response does.
     pub(super) upload: Option<Upload>,
+    /// Under concurrency limits, held until the response has ended.
+    pub(super) places: Vec<Place>,
     /// Beside the upload.
     pub(super) received: u64,
     pub(super) sent: u64,
@@ -44,6 +46,8 @@ pub(super) struct LogLine {
     user_agent: Option<String>,
     pub(super) client_address: Option<IpAddr>,
     upstream_address: Option<String>,
+    request_id: Option<String>,
+    user: Option<String>,
 }
 
 impl LogLine {
@@ -63,6 +67,8 @@ impl LogLine {
             user_agent: text(USER_AGENT),
             client_address: None,
             upstream_address: None,
+            request_id: None,
+            user: None,
         })
     }
 }
@@ -77,9 +83,18 @@ impl Account {
             status: None,
             failure: Some(Failure::ClientLeft),
             upload: None,
+            places: Vec::new(),
             received: 0,
             sent: 0,
             line: None,
+        }
+    }
+
+    pub(super) fn note(&mut self, notes: &Notes) {
+        if let Some(line) = &mut self.line {
+            let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+            line.request_id = notes.request_id.get().map(|id| text(id.as_bytes()));
+            line.user = notes.user.as_deref().map(text);
         }
     }
 
@@ -113,6 +128,8 @@ impl Account {
             host = line.host,
             path = line.path,
             user_agent = line.user_agent,
+            request_id = line.request_id,
+            user = line.user,
             status,
             route = self.route.as_ref().map(|local| &*local.route.name),
             upstream = line.upstream_address,

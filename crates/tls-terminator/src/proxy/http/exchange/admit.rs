@@ -54,7 +54,7 @@ pub(super) fn admit(
         line.client_address = origin.address;
     }
 
-    let route = router.find(Some(&name), head.uri.path()).map_err(|_| Failure::BadPath)?;
+    let route = router.route(&name, head).map_err(|_| Failure::BadPath)?;
     let verdict = match listener.tls {
         Some(_) => Ok(()),
         None => without_tls(&router.settings, route.map(AsRef::as_ref), &name, origin, head),

@@ -3,14 +3,18 @@
 
 mod account;
 mod admit;
+mod affinity;
+mod deadline;
 mod download;
 mod hop;
 mod proxy;
 mod target;
 
+use std::pin::pin;
 use std::rc::Rc;
 
 use http::{Method, request, response};
+use tokio::time::timeout_at;
 
 use self::account::Account;
 use self::admit::Admitted;
@@ -18,7 +22,7 @@ pub(super) use self::download::Download;
 use self::hop::Hop;
 use super::context::{Context, Notes, Session};
 use super::filters::{self, Payload, Response, Stop};
-use super::message::{Body, Interim};
+use super::message::{Body, Failure, Interim};
 use crate::route::Action;
 
 /// The request is over when the download is dropped. Dropping the future counts as the client's leaving.
@@ -34,11 +38,23 @@ pub(super) async fn answer(
         Ok(Admitted { route, origin, hop, verdict }) => {
             let mut cx =
                 Context { session, route: &route, head, body, interim, origin, notes: Notes::default() };
-            let mut response = match verdict {
-                Ok(()) => act(&mut cx, hop, &mut account).await.unwrap_or_else(Response::from),
-                Err(stop) => stop.into(),
+            filters::identify(&cx);
+            account.note(&cx.notes);
+            let deadline = route.route.request_timeout.map(|timeout| account.started + timeout);
+            let mut response = {
+                let acting = pin!(act(&mut cx, verdict, hop, &mut account));
+                let acted = match deadline {
+                    None => Ok(acting.await),
+                    Some(deadline) => Box::pin(timeout_at(deadline, acting)).await,
+                };
+                acted.unwrap_or(Err(Failure::RequestTimeout.into())).unwrap_or_else(Response::from)
             };
             filters::on_response(&mut cx, &mut response).await;
+            if let Some(deadline) = deadline {
+                deadline::apply(deadline, &mut response);
+            }
+            account.note(&cx.notes);
+            account.places = cx.notes.places;
             response
         }
         Err(stop) => stop.into(),
@@ -50,10 +66,20 @@ pub(super) async fn answer(
     (response.head, Download::new(response.body, account))
 }
 
-async fn act(cx: &mut Context<'_>, hop: Hop, account: &mut Account) -> Result<Response, Stop> {
+async fn act(
+    cx: &mut Context<'_>,
+    verdict: Result<(), Stop>,
+    hop: Hop,
+    account: &mut Account,
+) -> Result<Response, Stop> {
+    verdict?;
     filters::on_request(cx).await?;
-    match cx.route.route.action {
-        Action::Respond(status) => Ok(Response::page(status)),
+    match &cx.route.route.action {
+        Action::Respond(status) => Ok(Response::page(*status)),
+        Action::Answer(status, page) => {
+            cx.notes.status = Some(*status);
+            Ok(filters::answer(*status, page, cx))
+        }
         Action::Proxy(_) => Ok(proxy::send(cx, hop, account).await?),
     }
 }

@@ -1,14 +1,19 @@
 //! Sends a request to one of its route's backends.
 
+use std::rc::Rc;
+
 use http::header::UPGRADE;
-use http::{HeaderValue, response};
+use http::{HeaderValue, Method, StatusCode, response};
 
 use super::account::Account;
+use super::affinity;
 use super::hop::Hop;
-use crate::proxy::http::client::{Call, Timeouts, Upload};
+use crate::proxy::http::client::{Call, Timeouts, Trace, Upload};
 use crate::proxy::http::context::{Context, EARLY_DATA, is_reserved};
 use crate::proxy::http::filters::{self, Payload, Response};
 use crate::proxy::http::message::{Failure, headers, inspect};
+use crate::route::Retry;
+use crate::upstream::Candidates;
 
 /// Dropped from trailers, with those that we set, since some servers merge trailers into the headers.
 const HEADERS_ONLY: [&str; 8] = [
@@ -23,18 +28,26 @@ const HEADERS_ONLY: [&str; 8] = [
 ];
 
 pub(super) async fn send(cx: &mut Context<'_>, hop: Hop, account: &mut Account) -> Result<Response, Failure> {
-    let index = cx.route.draw_backend().ok_or(Failure::NoEndpoints)?;
+    let index = affinity::backend(cx).or_else(|| cx.route.draw_backend()).ok_or(Failure::NoEndpoints)?;
     account.backend = Some(index);
     let (route, backend) = (&cx.route.route, &cx.route.backends()[index]);
     let is_upgrade = hop.pass_on(&mut cx.head.headers, backend.protocol);
     guard_against_replay(cx, is_upgrade).await?;
 
-    inspect(&mut cx.body, |frame| {
+    let local = Rc::clone(cx.route);
+    inspect(&mut cx.body, move |frame| {
         if let Some(trailers) = frame.trailers_mut() {
-            headers::strip(trailers, |name| HEADERS_ONLY.contains(&name) || is_reserved(name));
+            headers::strip(trailers, |name| {
+                HEADERS_ONLY.contains(&name)
+                    || is_reserved(name)
+                    || filters::is_decided_by(&local.route, name)
+            });
         }
         Ok(())
     });
+    if !is_upgrade {
+        filters::mirror::start(cx);
+    }
     let upload = cx.body.take().map(Upload::new);
     let to_client = cx.interim;
     let interim = |mut head: response::Parts| {
@@ -51,15 +64,55 @@ pub(super) async fn send(cx: &mut Context<'_>, hop: Hop, account: &mut Account) 
         },
         upload: upload.as_ref(),
         interim: &interim,
-        keeps_request: !route.filters.is_empty(),
+        keeps_request: !route.filters.is_empty() || route.retry.is_some(),
     };
-    let result = call.send(&mut cx.head, backend.upstream.candidates(), account).await;
+    let wish = affinity::wish(backend, cx);
+    let mut candidates = Candidates::new(&backend.upstream, wish);
+    let (mut retries, mut queue_deadline) = (0, None);
+    let result = loop {
+        if !backend.upstream.wait_for_room(&mut queue_deadline).await {
+            break Err(Failure::UpstreamBusy);
+        }
+        let backoff = {
+            let result = call.send(&mut cx.head, &mut candidates, account).await;
+            let outcome = result.as_ref().map(|(head, _)| head.status).map_err(|failure| *failure);
+            match &route.retry {
+                _ if !upload.as_ref().is_none_or(Upload::can_restart) => break result,
+                _ if outcome == Err(Failure::UpstreamBusy) => None,
+                Some(retry) if retries < retry.times && calls_for(retry, outcome, &cx.head.method) => {
+                    (retries, queue_deadline) = (retries + 1, None);
+                    account.retrying();
+                    Some(retry.backoff).filter(|backoff| !backoff.is_zero())
+                }
+                _ => break result,
+            }
+        };
+        if let Some(backoff) = backoff {
+            Box::pin(tokio::time::sleep(backoff)).await;
+        }
+        candidates.renew();
+    };
     account.upload = upload.inspect(Upload::keep_nothing);
-    let (head, body) = result?;
+    let (mut head, body) = result?;
     if head.status.is_informational() && !(is_upgrade && head.headers.contains_key(UPGRADE)) {
         return Err(Failure::UpstreamBroke);
     }
+    if let Some(used) = candidates.latest() {
+        affinity::remember(backend, wish, used, cx.origin.is_https, &mut head.headers);
+    }
     Ok(Response::new(head, Payload::Upstream(body)))
+}
+
+fn calls_for(retry: &Retry, outcome: Result<StatusCode, Failure>, method: &Method) -> bool {
+    let may_repeat = retry.any_method || method.is_idempotent();
+    match outcome {
+        Ok(status) => may_repeat && retry.statuses.contains(&status),
+        Err(Failure::UpstreamTimeout) => may_repeat && retry.on_timeout,
+        Err(Failure::UpstreamBroke) => may_repeat && retry.on_error,
+        Err(Failure::ConnectTimeout) => retry.on_timeout,
+        Err(Failure::UpstreamUnreachable) => retry.on_error,
+        Err(_) => false,
+    }
 }
 
 /// Until its handshake ends, a connection may be a replay. A harmless request is marked, and any other waits.

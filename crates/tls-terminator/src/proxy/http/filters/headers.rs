@@ -1,26 +1,82 @@
-//! A route's edits to headers.
-
-use std::rc::Rc;
+//! A route's edits to headers, and keeping a client from writing those that the route sets.
 
 use http::header::STRICT_TRANSPORT_SECURITY;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::proxy::http::context::{Context, Origin};
-use crate::proxy::http::message::{headers, inspect};
-use crate::route::{Filter, HeaderEdits, Route};
+use crate::proxy::http::context::{Context, Origin, is_reserved};
+use crate::proxy::http::message::headers;
+use crate::route::{Filter, HeaderEdits, Route, Value};
 
-/// What is edited is dropped from the trailers, since some servers merge those into the headers.
 pub(super) fn edit_request(edits: &HeaderEdits, cx: &mut Context<'_>) {
-    edits.apply(&mut cx.head.headers);
-    let local = Rc::clone(cx.route);
-    inspect(&mut cx.body, move |frame| {
-        for filter in local.route.filters.iter() {
-            if let (Filter::RequestHeaders(edits), Some(trailers)) = (filter, frame.trailers_mut()) {
-                headers::strip(trailers, |name| edits.touches(name));
-            }
+    if cx.route.has_variables && cx.notes.unedited.is_none() {
+        cx.notes.unedited = Some(cx.head.headers.clone().into());
+    }
+    let mut fields = std::mem::take(&mut cx.head.headers);
+    if edits.filled().next().is_some() {
+        headers::strip(&mut fields, |name| {
+            edits.filled().any(|ours| ours != name && is_spelling(ours, name))
+        });
+    }
+    apply(edits, cx, &mut fields);
+    cx.head.headers = fields;
+}
+
+pub(super) fn apply(edits: &HeaderEdits, cx: &Context<'_>, fields: &mut HeaderMap) {
+    let fill = |name, value: &Value| match value {
+        Value::Fixed(value) => Some(value.clone()),
+        Value::Filled(template) => cx.fill_header(name, template),
+    };
+    for name in &edits.remove {
+        fields.remove(name);
+    }
+    for (name, value) in &edits.set {
+        match fill(name, value) {
+            Some(value) => fields.insert(name, value),
+            None => fields.remove(name),
+        };
+    }
+    for (name, value) in &edits.add {
+        if let Some(value) = fill(name, value) {
+            fields.append(name, value);
         }
-        Ok(())
-    });
+    }
+}
+
+/// The forwarding headers are ours by now, or a trusted proxy's.
+pub(super) fn withhold(names: &[HeaderName], fields: &mut HeaderMap) {
+    headers::strip(fields, |name| is_among(names, name) && !is_reserved(name));
+}
+
+/// In place of what the client sent under any spelling of `name`.
+pub(super) fn replace(fields: &mut HeaderMap, name: &HeaderName, value: Option<HeaderValue>) {
+    headers::strip(fields, |other| is_spelling(name, other));
+    if let Some(value) = value {
+        fields.insert(name, value);
+    }
+}
+
+pub(super) fn is_among(names: &[HeaderName], name: &str) -> bool {
+    names.iter().any(|ours| is_spelling(ours, name))
+}
+
+/// CGI and its heirs read all punctuation alike.
+fn is_spelling(ours: &HeaderName, theirs: &str) -> bool {
+    let letter = |byte: u8| byte.is_ascii_alphanumeric().then_some(byte);
+    ours.as_str().len() == theirs.len() && ours.as_str().bytes().map(letter).eq(theirs.bytes().map(letter))
+}
+
+/// Whether the route decides this header of a request. Such are dropped from the trailers, since some servers merge
+/// those into the headers.
+pub(crate) fn is_decided_by(route: &Route, name: &str) -> bool {
+    route.filters.iter().any(|filter| match filter {
+        Filter::RequestHeaders(edits) => {
+            edits.touches(name) || edits.filled().any(|ours| is_spelling(ours, name))
+        }
+        Filter::Withhold(names) => is_among(names, name),
+        Filter::Auth(auth) => auth.external.as_ref().is_some_and(|external| is_among(&external.copied, name)),
+        Filter::RequestId(rule) => is_spelling(&rule.header, name),
+        _ => false,
+    })
 }
 
 /// What a route hides or replaces in its responses must not show in a 103 before them.

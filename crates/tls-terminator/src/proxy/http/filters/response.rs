@@ -35,6 +35,10 @@ impl Response {
         Self { head, body, failure: None }
     }
 
+    pub(crate) fn refusal(failure: Failure, status: StatusCode) -> Self {
+        Self { failure: Some(failure), ..Self::page(status) }
+    }
+
     /// A line of text that names the status.
     pub(crate) fn page(status: StatusCode) -> Self {
         let (mut head, ()) = http::Response::new(()).into_parts();
@@ -82,7 +86,7 @@ impl From<Failure> for Stop {
 impl From<Stop> for Response {
     fn from(stop: Stop) -> Self {
         match stop {
-            Stop::Refuse(failure) => Self { failure: Some(failure), ..Self::page(failure.status()) },
+            Stop::Refuse(failure) => Self::refusal(failure, failure.status()),
             Stop::Respond(response) => *response,
         }
     }

@@ -27,6 +27,15 @@ pub(crate) enum Failure {
     Shortage,
     ConnectTimeout,
     UpstreamTimeout,
+    RequestTimeout,
+    UpstreamBusy,
+    NeedsLogin,
+    AuthRefused,
+    AuthFailed,
+    AuthBusy,
+    RateLimited,
+    TooManyAtOnce,
+    Maintenance,
 }
 
 impl Failure {
@@ -64,6 +73,15 @@ impl Failure {
             Self::Shortage => (503, "out_of_resources"),
             Self::ConnectTimeout => (504, "connect_timeout"),
             Self::UpstreamTimeout => (504, "upstream_timeout"),
+            Self::RequestTimeout => (504, "request_timeout"),
+            Self::UpstreamBusy => (503, "upstream_busy"),
+            Self::NeedsLogin => (401, "needs_login"),
+            Self::AuthRefused => (403, "auth_refused"),
+            Self::AuthFailed => (500, "auth_failed"),
+            Self::AuthBusy => (503, "auth_busy"),
+            Self::RateLimited => (429, "rate_limited"),
+            Self::TooManyAtOnce => (429, "concurrency_limited"),
+            Self::Maintenance => (503, "maintenance"),
         }
     }
 }
