@@ -65,7 +65,8 @@ impl InstructionSet for Avx2 {
         fn from_lanes(bits: PerLane<u64>) = transmute::<[u64; 4], __m256d>([bits[0], bits[1], bits[2], bits[3]]);
         fn equal(self: Self, other: Self) =
             _mm256_castsi256_pd(_mm256_cmpeq_epi64(_mm256_castpd_si256(self.0), _mm256_castpd_si256(other.0)));
-        fn blend(self: Self, other: Self, mask: Self) = _mm256_blendv_pd(self.0, other.0, mask.0);
+        // The result is hidden, or blending in place becomes a store that a secret masks.
+        fn blend(self: Self, other: Self, mask: Self) = opaque(_mm256_blendv_pd(self.0, other.0, mask.0));
         // The permutation moves halves of lanes: numbers `2 * index` and `2 * index + 1`.
         fn choose(values: &[u64], index: Self) = {
             let values = transmute::<[u64; 4], __m256>(values.as_chunks().0[0]);
