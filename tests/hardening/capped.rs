@@ -19,7 +19,7 @@ pub(crate) struct Capped {
 pub(crate) fn command() -> Command {
     let mut command = Command::new("sh");
     let script = format!("ulimit -d {} && exec \"$0\" \"$@\"", CAP_MIB * 1024);
-    command.args(["-c", &script]).arg(Terminator::binary()).env("MIMALLOC_ALLOW_THP", "0");
+    command.args(["-c", &script]).arg(Terminator::binary());
     command
 }
 

@@ -25,7 +25,7 @@ fn mixed_traffic_on_a_failing_device_loses_no_byte_and_leaks_nothing() {
     let length = Duration::from_secs(seconds);
     let mut command = qat_model_run::command(Terminator::binary(), SICK_DEVICE);
     // Without huge pages and delayed purging, resident memory is the memory in use.
-    let mut site = Site::start(command.env("MIMALLOC_ALLOW_THP", "0").env("MIMALLOC_PURGE_DELAY", "0"));
+    let mut site = Site::start(command.env("MIMALLOC_PURGE_DELAY", "0"));
     let descriptors = Descriptors::of(&site.terminator);
     let rounds = [const { AtomicUsize::new(0) }; KINDS.len()];
 

@@ -31,8 +31,6 @@ impl Backend {
             Self::QatModel => qat_model_run::command(Terminator::binary(), "vfs=1"),
             Self::Software | Self::Multibuffer => Terminator::command(),
         };
-        // Huge pages would move resident memory in steps too coarse for the tests that read it.
-        command.env("MIMALLOC_ALLOW_THP", "0");
         // On a loaded machine the model may miss the usual deadline, and the work would move to the CPU.
         command.args(["--backend", self.name(), "--offload-deadline", "30s"]);
         Terminator::spawn(command.args(Terminator::flags(identity, upstream, flags)))

@@ -17,9 +17,11 @@ const SLOTS: usize = 1024;
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Case([u8; 32]);
 
+/// With the seconds in which it holds.
+type Admitted = (Case, Range<i64>);
+
 thread_local! {
-    /// Each with the seconds in which it holds.
-    static ADMITTED: RefCell<Box<[(Case, Range<i64>)]>> = RefCell::new(vec![Default::default(); SLOTS].into());
+    static ADMITTED: RefCell<Box<[Admitted]>> = RefCell::new(vec![Default::default(); SLOTS].into());
 }
 
 impl Case {
