@@ -4,6 +4,7 @@
 
 use std::io::Write;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use bytes::Bytes;
 use rustls::pki_types::ServerName;
@@ -22,6 +23,8 @@ use crate::upstream::SMALL;
 const IDLE_CONNECTIONS: usize = 3_000;
 /// The kernel holds megabytes for each.
 const UNREAD_RESPONSES: usize = 300;
+/// Time for memory that was freed to be given back, so that it hides no growth.
+const SETTLING: Duration = Duration::from_secs(3);
 const GZIP: Variant = Variant { flags: &["--gzip"], model: None };
 
 /// Hex digits, which gzip halves. It is sent over and over.
@@ -90,6 +93,7 @@ async fn measure(
             for _ in 0..more {
                 open.push(ask(bench, server, asking).await);
             }
+            tokio::time::sleep(SETTLING).await;
             server.cpu_time_once_quiet().await;
             server.process().resident_kib() as f64
         };

@@ -13,7 +13,7 @@ use crate::socket::WRITE_BATCH;
 pub(crate) const PIECE: usize = WRITE_BATCH;
 /// One TLS record.
 pub(crate) const SMALL_PIECE: usize = 16 * 1024;
-const LEAST_PIECE: usize = 4 * 1024;
+pub(crate) const LEAST_PIECE: usize = 4 * 1024;
 
 /// Without a setting: room for about 2,700 blocked responses at full speed, or 340 for each worker if that is more.
 const USUAL_LIMIT: usize = 256 << 20;

@@ -17,7 +17,7 @@ use super::date;
 use super::piece::{Piece, UnderWay};
 use super::upload::Uploads;
 use crate::proxy::http::exchange::{self, Download};
-use crate::proxy::http::message::budget::{self, SMALL_PIECE};
+use crate::proxy::http::message::budget::{self, LEAST_PIECE, PIECE, SMALL_PIECE};
 use crate::proxy::http::message::{Body, headers};
 use crate::turn;
 
@@ -96,10 +96,12 @@ async fn answer(
 async fn send_body(request: UnderWay, mut download: Download, mut stream: SendStream<Piece>) -> Option<()> {
     // Handed to h2 since all was last known to be written.
     let mut queued = 0;
+    let is_short = download.remaining().is_some_and(|length| length <= SMALL_PIECE as u64);
+    let mut open = if is_short { SMALL_PIECE } else { open_window(&mut stream) };
     loop {
         // Streams that share a full socket would each hold a large piece for nothing.
         let most = if request.connection.activity.offers() > 1 { SMALL_PIECE } else { usize::MAX };
-        let room = budget::room().min(most);
+        let room = budget::room().min(most).min(open);
         let next = poll_fn(|cx| match download.poll_frame(cx, room.saturating_sub(queued).max(room / 4)) {
             Poll::Ready(next) => Poll::Ready(Some(next)),
             Poll::Pending => stream.poll_reset(cx).map(|_| None),
@@ -128,7 +130,16 @@ async fn send_body(request: UnderWay, mut download: Download, mut stream: SendSt
         if let Some(taken) = taken {
             // A reset drops the piece too.
             let _ = taken.await;
-            queued = 0;
+            (queued, open) = (0, open_window(&mut stream));
         }
     }
+}
+
+/// How much the client would take now, or a little if that is less. The claim is given up at once, since other streams
+/// share the connection's window.
+fn open_window(stream: &mut SendStream<Piece>) -> usize {
+    stream.reserve_capacity(PIECE);
+    let open = stream.capacity();
+    stream.reserve_capacity(0);
+    open.max(LEAST_PIECE)
 }
