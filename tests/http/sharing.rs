@@ -69,7 +69,7 @@ fn a_small_request_waits_for_little_of_anothers_compression() {
 #[test]
 fn a_budget_slows_readers_before_it_drops_any() {
     let upstream = endless();
-    let rig = with_budget("2MiB", &format!("upstream = '{upstream}'"));
+    let rig = with_budget("2MiB", &format!("upstream = '{upstream}'\nbody_timeout = '1h'"));
     let request = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
     // At full speed these would hold 5 MiB.
     let mut crowd: Vec<_> = (0..110).map(|_| reading_nothing(&rig, request)).collect();
@@ -78,11 +78,11 @@ fn a_budget_slows_readers_before_it_drops_any() {
 
     let mut reader = rig.connect();
     reader.send("GET / HTTP/1.0\n\n").head().unwrap();
-    while rig.terminator.count_log("max_buffered is spent") == 0 {
-        assert!(crowd.len() < 400, "nobody was dropped");
+    for _ in 0..120 {
         crowd.push(reading_nothing(&rig, request));
-        reader.bytes(1 << 20).unwrap();
+        reader.bytes(1 << 16).unwrap();
     }
+    rig.terminator.wait_for_log("max_buffered is spent");
     assert!(rig.terminator.metric("open_connections", &[]) > 100.0);
 }
 
