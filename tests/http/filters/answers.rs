@@ -23,6 +23,7 @@ fn conditions_choose_among_the_routes_of_a_path() {
         ("GET /a/x%2Fy?v=a+b&debug", "X-Canary: always\n", "header"),
         ("GET /a", all, "two"),
         ("DELETE /%61", all, "method"),
+        ("delete /a", "", "method"),
     ] {
         assert_eq!(
             rig.connect().ask(&format!("{line} HTTP/1.1\nHost: a\n{headers}\n")).text(),
@@ -156,4 +157,11 @@ fn a_mirror_gets_the_whole_request_and_holds_up_nothing() {
         eventually("the copy", || mirror.count_for("/a?b") == count);
         assert!(main.last().body == body && mirror.last().body == body);
     }
+}
+
+#[test]
+fn a_group_cannot_begin_a_rewritten_path_with_two_slashes() {
+    let recorder = Recorder::new();
+    Rig::to(&recorder.upstream, &table("path_regex = '/app(.*)'\nrewrite = '/$1'")).get("/app/x/admin");
+    assert_eq!(recorder.last().target, "/x/admin");
 }

@@ -104,3 +104,14 @@ fn satisfy_any_takes_an_address_or_a_password_but_nobody_denied() {
         assert_eq!(statuses.as_flattened(), expected, "{satisfy}");
     }
 }
+
+#[test]
+fn no_spelling_and_no_trusted_proxy_brings_a_header_that_is_set_or_withheld() {
+    let recorder = Recorder::new();
+    let guarded =
+        route("/app", &recorder.upstream, "request_headers_set = ['X-Forwarded-User: $remote_user']");
+    let edits = "request_headers_set = ['X-Role: guest']\nrequest_headers_remove = ['X-User']";
+    let rig = Rig::to(&recorder.upstream, &format!("trusted_proxies = ['127.0.0.1']\n{edits}\n{guarded}"));
+    rig.connect().get("/", &format!("{FORGERIES}X-Forwarded-User: root\n"));
+    assert_eq!(vouched(&recorder), ["x-role=guest"]);
+}

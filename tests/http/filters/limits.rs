@@ -23,7 +23,7 @@ fn a_rate_holds_across_workers_and_reloads() {
 
 #[test]
 fn a_client_over_its_own_limit_spends_nothing_of_a_shared_one() {
-    let limits = "limit = [{ rate = '1/h', burst = 2, key = 'all' }, { rate = '1/h' }]\ntrusted_proxies = ['127.0.0.1']";
+    let limits = "limit = [{ rate = '1/h', burst = 2, key = 'all' }, { rate = '1/h', key = '$binary_remote_addr' }]\ntrusted_proxies = ['127.0.0.1']";
     let upstream = Upstream::http("ok");
     let rig = Rig::to(&upstream, limits);
     let status = |address| rig.connect().get("/", &format!("X-Forwarded-For: {address}\n")).status;

@@ -38,9 +38,11 @@ impl Conditions {
 
     pub(super) fn hold_for(&self, head: &request::Parts) -> bool {
         let decoded = |text: &str| path::decode(text.replace('+', " "), |_| true);
-        (self.methods.is_empty() || self.methods.contains(&head.method))
+        // Some upstreams ignore a method's case, and all of them the spaces around a value.
+        let is_method = |method: &Method| method.as_str().eq_ignore_ascii_case(head.method.as_str());
+        (self.methods.is_empty() || self.methods.iter().any(is_method))
             && self.headers.iter().all(|(name, test)| {
-                head.headers.get_all(name).iter().any(|value| test.passes(value.as_bytes()))
+                head.headers.get_all(name).iter().any(|value| test.passes(value.as_bytes().trim_ascii()))
             })
             && self
                 .cookies

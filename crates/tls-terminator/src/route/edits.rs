@@ -42,8 +42,12 @@ impl HeaderEdits {
         self.set.iter().chain(&self.add)
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &HeaderName> {
+        self.written().map(|(name, _)| name).chain(&self.remove)
+    }
+
     pub(crate) fn touches(&self, name: &str) -> bool {
-        self.written().map(|(name, _)| name).chain(&self.remove).any(|edited| edited == name)
+        self.names().any(|edited| edited == name)
     }
 
     /// The headers that are written with variables.

@@ -72,8 +72,8 @@ fn push_to_url(out: &mut Vec<u8>, form: Form, value: &[u8]) {
     let kept: &[u8] = match (form, is_in_query) {
         (Form::Query, true) if matches!(out.last(), Some(b'?' | b'&')) => IN_TARGET,
         (Form::Target, false) => IN_TARGET,
-        // At the start, a colon would end a scheme.
-        (Form::Path, false) if out.is_empty() && *first != b'/' => b"/%",
+        // Before any slash, a colon would end a scheme.
+        (Form::Path, false) if !out.contains(&b'/') && *first != b'/' => b"/%",
         (Form::Path, false) => IN_TARGET,
         (Form::Path, true) => b"/%",
         (Form::Escaped, _) => b"%+",

@@ -31,7 +31,7 @@ pub(crate) use self::filter::{Access, Filter, Filters, Gzip, Hsts, Mirror, Reque
 pub(crate) use self::guards::{Auth, BasicAuth, Cors, ExternalAuth, Limit, Measure};
 use self::index::Index;
 pub(crate) use self::pages::{ErrorPage, Maintenance, Page, PageSource, PageStatus};
-pub(crate) use self::passwords::Users;
+pub(crate) use self::passwords::{Login, Users};
 use self::path::Allowance;
 pub(crate) use self::pattern::{MAX_REGEX_BYTES, PathMatch, PathRegex, PrefixRewrite, Rewrite};
 pub(crate) use self::rule::{Action, Route};

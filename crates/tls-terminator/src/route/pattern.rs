@@ -180,8 +180,9 @@ impl Rewrite {
         let (target, query) = self.target.strip_suffix('?').map_or((&*self.target, query), |t| (t, None));
         let (target, own_query) = target.split_once('?').map_or((target, None), |(t, q)| (t, Some(q)));
         let mut out = expand(target, groups.as_ref(), IN_PATH);
-        if !out.starts_with('/') {
-            out.insert(0, '/');
+        // A URL parser would take the `a` of `//a` for a host.
+        if !target.starts_with("//") {
+            out = format!("/{}", out.trim_start_matches('/'));
         }
         // A group can make a dot segment that the path did not have: `/a../b` under `/a(.*)`.
         if path::climbs(&out) {

@@ -214,6 +214,7 @@ mod tests {
             ("$http_cookie; c=3", Cookie, "a=1; b=2", "a=1; b=2; c=3"),
             ("$request_uri", Url, "//b.test/?q", "/b.test/?q"),
             ("$request_uri", Url, "/\\b.test", "/%5Cb.test"),
+            ("http$1", Url, ":b.test", "http%3Ab.test"),
             ("/$1", Url, "/b.test", "/b.test"),
             ("$http_x", Url, "https://b.test", "https%3A%2F%2Fb.test"),
             ("https://a.test$1", Url, ".b.test/x", "https://a.test/.b.test/x"),

@@ -15,7 +15,7 @@ use super::limit::subscriber;
 use super::response::{Response, Stop};
 use crate::proxy::http::context::{Context, Key};
 use crate::proxy::http::message::Failure;
-use crate::route::{BasicAuth, Users};
+use crate::route::{BasicAuth, Login, Users};
 
 /// Of the header. Some hashes take time in the square of a password's length.
 const MAX_CREDENTIALS: usize = 1024;
@@ -37,16 +37,11 @@ struct Line {
     front: Mutex<()>,
 }
 
-struct Credentials {
-    name: Vec<u8>,
-    password: Zeroizing<Vec<u8>>,
-}
-
 pub(super) async fn check(rule: &BasicAuth, cx: &mut Context<'_>) -> Result<(), Stop> {
-    if let Some(given) = credentials(&cx.head.headers) {
+    if let Some(given) = credentials(&cx.head.headers, cx.origin.address.map(subscriber)) {
         let name = given.name.clone();
-        let is_right = rule.users.has_passed(&name, &given.password) || {
-            let line = Key::of(cx.origin.address.map(subscriber)).among(&LINES);
+        let is_right = rule.users.has_passed(&given) || {
+            let line = Key::of(given.client).among(&LINES);
             tokio::time::timeout(MAX_WAIT, hash(&rule.users, given, line))
                 .await
                 .ok()
@@ -64,22 +59,22 @@ pub(super) async fn check(rule: &BasicAuth, cx: &mut Context<'_>) -> Result<(), 
 }
 
 /// `None` if the line is full.
-async fn hash(users: &Arc<Users>, given: Credentials, line: &'static Line) -> Option<bool> {
+async fn hash(users: &Arc<Users>, given: Login, line: &'static Line) -> Option<bool> {
     let _place = line.places.try_acquire().ok()?;
     let front = line.front.lock().await;
-    if users.has_passed(&given.name, &given.password) {
+    if users.has_passed(&given) {
         return Some(true);
     }
     let (hasher, users) = (HASHERS.acquire().await.ok()?, Arc::clone(users));
     let work = move || {
         // Held here, since the hash goes on even if the client leaves.
         let _turn = (front, hasher);
-        users.check(&given.name, &given.password)
+        users.check(&given)
     };
     tokio::task::spawn_blocking(work).await.ok()
 }
 
-fn credentials(headers: &HeaderMap) -> Option<Credentials> {
+fn credentials(headers: &HeaderMap, client: Option<u128>) -> Option<Login> {
     let mut lines = headers.get_all(AUTHORIZATION).into_iter();
     let line = lines.next().filter(|line| line.len() <= MAX_CREDENTIALS && lines.next().is_none())?;
     let (_, encoded) =
@@ -87,5 +82,5 @@ fn credentials(headers: &HeaderMap) -> Option<Credentials> {
     // A NUL would end the password for some hashes.
     let pair = Zeroizing::new(STANDARD_PAD_INDIFFERENT.decode(encoded.trim()).ok()?);
     let colon = pair.iter().position(|byte| *byte == b':').filter(|_| !pair.contains(&0))?;
-    Some(Credentials { name: pair[..colon].to_vec(), password: pair[colon + 1..].to_vec().into() })
+    Some(Login { client, name: pair[..colon].to_vec(), password: pair[colon + 1..].to_vec().into() })
 }

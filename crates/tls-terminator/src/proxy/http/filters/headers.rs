@@ -3,7 +3,7 @@
 use http::header::STRICT_TRANSPORT_SECURITY;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::proxy::http::context::{Context, Origin, is_reserved};
+use crate::proxy::http::context::{Context, Origin};
 use crate::proxy::http::message::headers;
 use crate::route::{Filter, HeaderEdits, Route, Value};
 
@@ -12,11 +12,7 @@ pub(super) fn edit_request(edits: &HeaderEdits, cx: &mut Context<'_>) {
         cx.notes.unedited = Some(cx.head.headers.clone().into());
     }
     let mut fields = std::mem::take(&mut cx.head.headers);
-    if edits.filled().next().is_some() {
-        headers::strip(&mut fields, |name| {
-            edits.filled().any(|ours| ours != name && is_spelling(ours, name))
-        });
-    }
+    headers::strip(&mut fields, |name| is_misspelt(edits, name));
     apply(edits, cx, &mut fields);
     cx.head.headers = fields;
 }
@@ -42,9 +38,18 @@ pub(super) fn apply(edits: &HeaderEdits, cx: &Context<'_>, fields: &mut HeaderMa
     }
 }
 
-/// The forwarding headers are ours by now, or a trusted proxy's.
+/// Whether an upstream could take `name` for an edited header that it is not. A route may edit `X_A` and leave `X-A`.
+fn is_misspelt(edits: &HeaderEdits, name: &str) -> bool {
+    let is_other = |ours: &HeaderName| ours != name && is_spelling(ours, name);
+    let is_usual = || name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    edits.filled().any(is_other) || edits.names().any(is_other) && !is_usual()
+}
+
+/// But for the forwarding headers that we have written ourselves.
 pub(super) fn withhold(names: &[HeaderName], fields: &mut HeaderMap) {
-    headers::strip(fields, |name| is_among(names, name) && !is_reserved(name));
+    const OURS: [&str; 5] =
+        ["x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "x-forwarded-client-cert", "x-real-ip"];
+    headers::strip(fields, |name| is_among(names, name) && !OURS.contains(&name));
 }
 
 /// In place of what the client sent under any spelling of `name`.
@@ -69,9 +74,7 @@ fn is_spelling(ours: &HeaderName, theirs: &str) -> bool {
 /// those into the headers.
 pub(crate) fn is_decided_by(route: &Route, name: &str) -> bool {
     route.filters.iter().any(|filter| match filter {
-        Filter::RequestHeaders(edits) => {
-            edits.touches(name) || edits.filled().any(|ours| is_spelling(ours, name))
-        }
+        Filter::RequestHeaders(edits) => edits.touches(name) || is_misspelt(edits, name),
         Filter::Withhold(names) => is_among(names, name),
         Filter::Auth(auth) => auth.external.as_ref().is_some_and(|external| is_among(&external.copied, name)),
         Filter::RequestId(rule) => is_spelling(&rule.header, name),

@@ -9,16 +9,20 @@ use super::access::is_in;
 use super::response::{Response, Stop};
 use crate::proxy::http::context::{Context, Key};
 use crate::proxy::http::message::Failure;
-use crate::route::{Limit, Measure};
+use crate::route::{Limit, Measure, Variable};
 
 /// How long the request must first wait, if at all.
 pub(super) fn count(rule: &Limit, cx: &mut Context<'_>) -> Result<Option<Duration>, Stop> {
     if is_in(&rule.exempt, cx.origin) {
         return Ok(None);
     }
+    let client = cx.origin.address.map(subscriber);
+    let value = |variable: &Variable| match (variable, client) {
+        (Variable::RemoteAddr, Some(client)) => client.to_le_bytes().to_vec().into(),
+        _ => cx.value(variable),
+    };
     // To leave a key out must not be a way round the limit.
-    let chosen =
-        rule.key.as_ref().and_then(|key| cx.key(key)).ok_or_else(|| cx.origin.address.map(subscriber));
+    let chosen = rule.key.as_ref().and_then(|key| key.key(value)).ok_or(client);
     let key = Key::of((&rule.zone, chosen));
     let (failure, wait) = match rule.measure {
         Measure::Rate { per_second, burst, delays } => match key.pour(per_second, burst) {
