@@ -49,8 +49,10 @@ pub(super) fn is_request(request: c_ulong) -> bool {
 pub(super) unsafe fn ioctl(file: FileId, request: c_ulong, argument: *mut c_void) -> Option<Answer> {
     let argument = Argument(argument);
     match tree::node(file) {
-        Some(Node::Container) => Some(on_container(request, &argument)),
         Some(Node::Group(vf)) => Some(on_group(vf, request, &argument)),
+        // After a reset libqat asks this of a number that it has closed, and that may be any file's by now.
+        _ if request == GROUP_GET_STATUS => None,
+        Some(Node::Container) => Some(on_container(request, &argument)),
         _ => on_device(file, request, &argument),
     }
 }
