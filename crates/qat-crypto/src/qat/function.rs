@@ -37,6 +37,7 @@ pub(super) struct Function {
     pub(super) tally: Arc<Tally>,
     health: AtomicU8,
     wrong_in_a_row: AtomicU32,
+    doubts: AtomicU32,
 }
 
 /// What a function has done, over all sessions.
@@ -67,6 +68,7 @@ impl Function {
             tally,
             health: AtomicU8::new(Health::Aside as u8),
             wrong_in_a_row: AtomicU32::new(0),
+            doubts: AtomicU32::new(0),
         }
     }
 
@@ -81,6 +83,16 @@ impl Function {
         self.health.fetch_update(AcqRel, Acquire, |old| may(old).then_some(health as u8)).is_ok()
     }
 
+    /// How often it has been wrong or set aside. What it proved to any worker before the last time no longer counts.
+    pub(super) fn doubts(&self) -> u32 {
+        self.doubts.load(Relaxed)
+    }
+
+    pub(super) fn doubt(&self) {
+        self.doubts.fetch_add(1, Relaxed);
+    }
+
+    /// Only for a result that was checked.
     pub(super) fn was_right(&self) {
         if self.wrong_in_a_row.load(Relaxed) != 0 {
             self.wrong_in_a_row.store(0, Relaxed);
@@ -89,6 +101,7 @@ impl Function {
 
     /// Returns whether it should be set aside.
     pub(super) fn was_wrong(&self) -> bool {
+        self.doubt();
         self.tally.wrong_results.fetch_add(1, Relaxed);
         self.wrong_in_a_row.fetch_add(1, Relaxed) >= MAX_WRONG - 1
     }

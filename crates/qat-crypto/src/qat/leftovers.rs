@@ -8,11 +8,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::fd::RawFd;
+use std::sync::Mutex;
 
 use qat_sys::Usdm;
 
+use super::lock;
+
 const GROUP_OR_CONTAINER: &str = "/dev/vfio/";
 const DEVICE: &str = "[vfio-device]";
+
+/// What was held before a run whose leftovers could not be listed yet.
+static OWED: Mutex<Option<Held>> = Mutex::new(None);
 
 /// The start and end of each.
 type Mappings = BTreeSet<(usize, usize)>;
@@ -26,7 +32,25 @@ pub(super) struct Held {
 }
 
 impl Held {
-    /// `None` without `/proc`.
+    /// What a run is about to add to, once the last one's leftovers are gone. `None` without `/proc`.
+    ///
+    /// # Safety
+    /// qatlib must not be running.
+    pub(super) unsafe fn before_a_run(usdm: &Usdm) -> Result<Option<Self>, String> {
+        let owed = lock(&OWED).take();
+        if let Some(owed) = owed {
+            // SAFETY: as the caller promises now, and another did before.
+            unsafe { owed.release_the_rest(usdm) };
+        }
+        match Self::now().filter(|_| lock(&OWED).is_none()) {
+            None if fs::exists("/proc/self/fd").unwrap_or(false) => {
+                Err("the process is out of descriptors".into())
+            }
+            held => Ok(held),
+        }
+    }
+
+    /// `None` without `/proc`, or without a descriptor to read it with.
     pub(super) fn now() -> Option<Self> {
         let descriptor = |entry: fs::DirEntry| {
             let file = fs::read_link(entry.path()).ok()?.into_os_string().into_string().ok()?;
@@ -51,8 +75,11 @@ impl Held {
     ///
     /// # Safety
     /// qatlib must have opened all of it, and must have been stopped or have failed to start.
-    pub(super) unsafe fn release_the_rest(&self, usdm: &Usdm) {
-        let Some(now) = Self::now() else { return };
+    pub(super) unsafe fn release_the_rest(self, usdm: &Usdm) {
+        let Some(now) = Self::now() else {
+            *lock(&OWED) = Some(self);
+            return;
+        };
         let descriptors = now.descriptors.keys().filter(|number| !self.descriptors.contains_key(number));
         // SAFETY: as the caller promises, nothing uses these again.
         unsafe {

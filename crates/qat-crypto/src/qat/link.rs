@@ -15,7 +15,7 @@ use crate::software::reference::{self, Variant};
 use crate::work::Work;
 use crate::{Fallback, Secret};
 
-/// One result in this many is compared with software, so a device that goes wrong later is found out too.
+/// One result in about this many is compared with software, so a device that goes wrong later is found out too.
 const SPOT_CHECK: u32 = 1024;
 
 /// Names a request. Later requests have greater tickets.
@@ -36,9 +36,16 @@ pub(super) struct Link {
     in_flight: Vec<usize>,
     seen_changes: u32,
     completions: Vec<Completion>,
-    /// For each function, the algorithms for which it has given a result that software agreed with.
-    proven: Vec<Vec<Variant>>,
+    /// For each function.
+    proven: Vec<Proven>,
     until_spot_check: u32,
+}
+
+/// The algorithms for which a function has given a result that software agreed with, since it was last doubted.
+#[derive(Clone, Default)]
+struct Proven {
+    doubts: u32,
+    variants: Vec<Variant>,
 }
 
 struct Unanswered {
@@ -60,8 +67,8 @@ impl Link {
             in_flight: vec![0; session.rings.len()],
             seen_changes: session.changes(),
             completions: Vec::new(),
-            proven: vec![Vec::new(); session.functions.len()],
-            until_spot_check: SPOT_CHECK,
+            proven: vec![Proven::default(); session.functions.len()],
+            until_spot_check: spot_check_gap(),
             session,
         })
     }
@@ -115,41 +122,33 @@ impl Link {
     /// Checks an answer and takes its result. After a failure the work is as it was, ready to be redone.
     pub(super) fn result(&mut self, answer: Answer, work: &mut Work) -> Result<Secret, Fallback> {
         let (request, ring) = answer.0?;
-        let (proven, variant) = (&mut self.proven[self.session.rings[ring].function], Variant::of(work));
-        self.until_spot_check = self.until_spot_check.checked_sub(1).unwrap_or(SPOT_CHECK);
-        let is_proven = proven.contains(&variant);
-        let (result, is_device_at_fault) = if is_proven && self.until_spot_check > 0 {
-            // SAFETY: a request gets into an answer only once it has been called back.
-            let result = unsafe { request.result(work) };
-            // A peer can choose a point whose product is refused.
-            let is_wrong =
-                matches!(result, Err(Fallback::WrongResult)) && !matches!(work, Work::Derive { .. });
-            (result, is_wrong)
-        } else {
-            // SAFETY: as above.
-            match unsafe { request.result(&mut work.clone()) } {
-                Ok(result) if reference::agrees(work, &result) => (Ok(result), false),
-                Ok(_) => (Err(Fallback::WrongResult), true),
-                Err(reason) => {
-                    (Err(reason), reason == Fallback::WrongResult && !matches!(work, Work::Derive { .. }))
-                }
-            }
-        };
-        let function = self.session.function_of(ring);
-        if is_device_at_fault {
-            proven.retain(|other| *other != variant);
+        let (function, variant) = (self.session.function_of(ring), Variant::of(work));
+        let (proven, doubts) = (&mut self.proven[self.session.rings[ring].function], function.doubts());
+        if std::mem::replace(&mut proven.doubts, doubts) != doubts {
+            proven.variants.clear();
+        }
+        self.until_spot_check = self.until_spot_check.checked_sub(1).unwrap_or_else(spot_check_gap);
+        let is_proven = proven.variants.contains(&variant);
+        let is_compared = !is_proven || self.until_spot_check == 0;
+        // SAFETY: a request gets into an answer only once it has been called back.
+        let read = |work: &mut Work| unsafe { request.result(work) };
+        let mut result = if is_compared { read(&mut work.clone()) } else { read(work) };
+        // A peer can choose a point whose product is refused.
+        let is_refused = matches!(result, Err(Fallback::WrongResult)) && !matches!(work, Work::Derive { .. });
+        if is_refused || is_compared && result.as_ref().is_ok_and(|result| !reference::agrees(work, result)) {
+            result = Err(Fallback::WrongResult);
             if function.was_wrong() {
                 self.session.suspect(ring);
             }
-        } else if result.is_ok() {
+        } else if result.is_ok() && (is_compared || matches!(work, Work::Rsa { .. })) {
             function.was_right();
-            proven.extend((!is_proven).then_some(variant));
+            proven.variants.extend((!is_proven).then_some(variant));
         }
         result
     }
 
     pub(super) fn has_proven(&self, variant: Variant) -> bool {
-        self.proven.iter().any(|proven| proven.contains(&variant))
+        self.proven.iter().any(|proven| proven.variants.contains(&variant))
     }
 
     /// Stops waiting for a request that has missed its deadline, and holds that against its ring.
@@ -201,4 +200,11 @@ impl Drop for Link {
         let unread = self.session.mailboxes.get(self.mailbox).vacate(self.first_serial + self.last_ticket);
         unread.into_iter().for_each(|completion| self.session.rings[completion.ring].release(completion));
     }
+}
+
+/// Random, since a fixed gap could fall on the same step of every handshake. Without randomness, the next is checked.
+fn spot_check_gap() -> u32 {
+    let mut bytes = [0; 4];
+    let _ = crate::software::fill_random(&mut bytes);
+    u32::from_ne_bytes(bytes) % (2 * SPOT_CHECK)
 }

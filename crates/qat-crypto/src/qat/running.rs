@@ -56,11 +56,12 @@ impl Running {
         if unsafe { library.qat.icp_sal_userIsQatAvailable() } == sys::CPA_FALSE {
             return Err("this qatlib finds no device that it knows: Gen6 needs 26.08 or later".into());
         }
-        let held = Held::now();
+        // SAFETY: as above, no run is going on.
+        let held = unsafe { Held::before_a_run(&usdm) }?;
         // SAFETY: the name is a C string, which the library copies. What is opened during the call is qatlib's.
         unsafe {
             if library.qat.icp_sal_userStart(c"SSL".as_ptr()) != sys::CPA_STATUS_SUCCESS {
-                held.iter().for_each(|held| held.release_the_rest(&usdm));
+                held.into_iter().for_each(|held| held.release_the_rest(&usdm));
                 loader::note_fault(false);
                 return Err("qatlib cannot start: check the memlock limit, that no other process holds the \
                             virtual functions, and QAT_POLICY"
@@ -160,7 +161,7 @@ impl Running {
     /// Lets the device finish. A stop wipes and frees qatlib's part of each request while the device may read it.
     fn drain(&self) {
         let is_busy = |ring: &Ring| {
-            self.session.function_of(ring.index).health() == Health::Up && ring.in_flight() > ring.lost()
+            self.session.function_of(ring.index).health() <= Health::Aside && ring.in_flight() > ring.lost()
         };
         let (mut completions, mut answered_at) = (Vec::new(), Instant::now());
         while self.session.rings.iter().any(is_busy) && answered_at.elapsed() < DRAIN_SILENCE {
@@ -192,7 +193,7 @@ impl Drop for Running {
         if status != sys::CPA_STATUS_SUCCESS {
             // The device may still write to abandoned requests.
             std::mem::forget(self.session.clone());
-        } else if let Some(held) = self.held.as_ref().filter(|_| has_failed) {
+        } else if let Some(held) = self.held.take().filter(|_| has_failed) {
             // SAFETY: the library has stopped. Trying to reopen a function has left it a container.
             unsafe { held.release_the_rest(&self.library.usdm) };
         }

@@ -70,6 +70,7 @@ impl Session {
 
     /// Sets the ring's function aside, until that ring passes a test.
     pub(super) fn suspect(&self, ring: usize) {
+        self.function_of(ring).doubt();
         self.function_of(ring).suspect.store(ring, Relaxed);
         self.set_health(self.rings[ring].function, Health::Aside);
     }
