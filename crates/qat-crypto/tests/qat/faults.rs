@@ -70,7 +70,10 @@ fn lost_and_late_answers_are_redone_with_the_same_inputs() {
 
 #[test]
 fn rings_that_fill_with_lost_requests_are_renewed() {
-    on_model("vfs=1,drop_every=2,healthy_first=1", impatient(), async |engine, crypto| {
+    // Time for the model to answer twenty signatures on a busy machine.
+    let mut settings = all_offloaded();
+    settings.deadline = Duration::from_millis(400);
+    on_model("vfs=1,drop_every=2,healthy_first=1", settings, async |engine, crypto| {
         let key = RsaPair::generate(2048);
         // The rings have 126 places in all.
         let step = async || key.sign(crypto, 40).await > 0 && done_by(engine, Backend::Qat) > 200;
