@@ -29,6 +29,20 @@ pub(crate) use curve::CurveKernel;
 pub(crate) use key::LaneKey;
 use vector::InstructionSet;
 
+struct Rsa;
+
+impl vector::Maker for Rsa {
+    type Kernel = Kernel;
+
+    fn doubles<V: vector::Doubles>(self, name: &'static str) -> Kernel {
+        Kernel::of::<form::Fma<V>>(name)
+    }
+
+    fn integers<V: vector::Integers>(self, name: &'static str) -> Kernel {
+        Kernel::of::<form::Ifma<V>>(name)
+    }
+}
+
 /// One raw RSA private operation.
 pub(crate) struct Job<'a> {
     pub(crate) key: &'a LaneKey,
@@ -54,7 +68,7 @@ impl Kernel {
     /// The native kernels of this CPU, best first.
     pub(crate) fn available() -> Vec<Self> {
         #[cfg(target_arch = "x86_64")]
-        let native = [vector::avx512::kernel(), vector::avx2::kernel()];
+        let native = [vector::avx512::if_detected(Rsa), vector::avx2::if_detected(Rsa)];
         #[cfg(not(target_arch = "x86_64"))]
         let native: [Option<Self>; 0] = [];
         native.into_iter().flatten().collect()

@@ -3,6 +3,7 @@
 //! From the top down: `exchange` and `nist::ecdsa` are a batch, and work on one number at a time (`residue`,
 //! `inverse`). They hand the multiplications of points to `x25519` and `nist`, which work in lanes over a `field`.
 
+mod arithmetic;
 mod exchange;
 mod field;
 #[cfg(any(test, fuzzing))]
@@ -27,7 +28,7 @@ use subtle::Choice;
 use x25519::X25519;
 
 use super::secrecy;
-use super::vector::{Doubles, InstructionSet, Integers};
+use super::vector::{Doubles, InstructionSet, Integers, Maker};
 use crate::{EcKey, Error, Group, Secret, software};
 
 /// Jobs that share an inversion. By this many it is a small part of each one's cost.
@@ -76,11 +77,23 @@ struct Multiplier {
     test_field: fn(),
 }
 
+impl Maker for Group {
+    type Kernel = CurveKernel;
+
+    fn doubles<V: Doubles>(self, name: &'static str) -> CurveKernel {
+        CurveKernel::in_doubles::<V>(name, self)
+    }
+
+    fn integers<V: Integers>(self, name: &'static str) -> CurveKernel {
+        CurveKernel::in_integers::<V>(name, self)
+    }
+}
+
 impl CurveKernel {
     /// The native kernels of this CPU, best first.
     pub(crate) fn available(group: Group) -> Vec<Self> {
         #[cfg(target_arch = "x86_64")]
-        let native = [super::vector::avx512::curve_kernel, super::vector::avx2::curve_kernel];
+        let native = [super::vector::avx512::if_detected::<Group>, super::vector::avx2::if_detected::<Group>];
         #[cfg(not(target_arch = "x86_64"))]
         let native: [fn(Group) -> Option<Self>; 0] = [];
         native.into_iter().filter_map(|kernel| kernel(group)).collect()

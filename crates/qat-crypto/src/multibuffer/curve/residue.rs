@@ -6,7 +6,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 
 use subtle::{Choice, ConstantTimeEq};
 
-use super::field::{Arithmetic, Factor};
+use super::arithmetic::{Arithmetic, Factor};
 use crate::multibuffer::secrecy::opaque;
 use crate::multibuffer::words;
 

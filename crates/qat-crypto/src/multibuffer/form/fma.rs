@@ -57,7 +57,7 @@ impl<V: Doubles> Form for Fma<V> {
 
     fn multiply<const N: usize>(columns: &mut Columns<V>, a: &[V; N], b: &[V; N]) {
         if const { N == karatsuba::DIGITS } {
-            karatsuba::multiply(columns, a, b);
+            karatsuba::multiply::<V, Self>(columns, a, b);
         } else {
             product::multiply::<Self, N>(columns, a, b);
         }
@@ -65,7 +65,7 @@ impl<V: Doubles> Form for Fma<V> {
 
     fn square<const N: usize>(columns: &mut Columns<V>, a: &[V; N]) {
         if const { N == karatsuba::DIGITS } {
-            karatsuba::square(columns, a);
+            karatsuba::square::<V, Self>(columns, a);
         } else {
             product::square::<Self, N>(columns, a);
         }

@@ -5,7 +5,8 @@
 
 use std::marker::PhantomData;
 
-use super::{Form, Task};
+use super::{Columns, Form, Task};
+use crate::multibuffer::product;
 use crate::multibuffer::vector::{Integers, Sum};
 
 pub(in crate::multibuffer) struct Ifma<V>(PhantomData<V>);
@@ -23,6 +24,14 @@ impl<V: Integers> Form for Ifma<V> {
             3072 => task.run::<30>(),
             _ => task.run::<40>(),
         }
+    }
+
+    fn multiply<const N: usize>(columns: &mut Columns<V>, a: &[V; N], b: &[V; N]) {
+        product::multiply::<Self, N>(columns, a, b);
+    }
+
+    fn square<const N: usize>(columns: &mut Columns<V>, a: &[V; N]) {
+        product::square::<Self, N>(columns, a);
     }
 
     #[inline(always)]

@@ -10,14 +10,16 @@ mod karatsuba;
 pub(super) use fma::Fma;
 pub(super) use ifma::Ifma;
 
-use super::product;
 use super::vector::{InstructionSet, Sum};
 
 /// A number in each lane, least significant digit first.
 pub(super) type Number<F, const N: usize> = [<F as Form>::Vector; N];
 
+/// Of any number, in any form.
+const MOST_DIGITS: usize = 44;
+
 /// Room for the longest product and its temporaries.
-pub(super) type Columns<V> = [V; 3 * karatsuba::DIGITS];
+pub(super) type Columns<V> = [V; 3 * MOST_DIGITS];
 
 /// Work that needs its digit count as a constant.
 pub(super) trait Task<F> {
@@ -42,13 +44,8 @@ pub(super) trait Form: Sized {
         columns: &mut Columns<Self::Vector>,
         a: &[Self::Vector; N],
         b: &[Self::Vector; N],
-    ) {
-        product::multiply::<Self, N>(columns, a, b);
-    }
-
-    fn square<const N: usize>(columns: &mut Columns<Self::Vector>, a: &[Self::Vector; N]) {
-        product::square::<Self, N>(columns, a);
-    }
+    );
+    fn square<const N: usize>(columns: &mut Columns<Self::Vector>, a: &[Self::Vector; N]);
 
     /// The lane bits of a column that is less than `2^DIGIT_BITS`.
     fn encode(column: u64) -> u64;

@@ -6,18 +6,10 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 use std::slice;
 
-use super::{Doubles, InstructionSet, Numbers, PerLane, Sum, intrinsics};
-use crate::Group;
-use crate::multibuffer::{CurveKernel, Kernel, form::Fma};
+use super::{Doubles, InstructionSet, Maker, Numbers, PerLane, Sum, intrinsics};
 
-const NAME: &str = "avx2-fma";
-
-pub(in crate::multibuffer) fn kernel() -> Option<Kernel> {
-    is_detected().then(|| Kernel::of::<Fma<Avx2>>(NAME))
-}
-
-pub(in crate::multibuffer) fn curve_kernel(group: Group) -> Option<CurveKernel> {
-    is_detected().then(|| CurveKernel::in_doubles::<Avx2>(NAME, group))
+pub(in crate::multibuffer) fn if_detected<M: Maker>(maker: M) -> Option<M::Kernel> {
+    is_detected().then(|| maker.doubles::<Avx2>("avx2-fma"))
 }
 
 fn is_detected() -> bool {

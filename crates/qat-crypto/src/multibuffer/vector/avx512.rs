@@ -4,18 +4,10 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{InstructionSet, Integers, Numbers, PerLane, intrinsics};
-use crate::Group;
-use crate::multibuffer::{CurveKernel, Kernel, form::Ifma};
+use super::{InstructionSet, Integers, Maker, Numbers, PerLane, intrinsics};
 
-const NAME: &str = "avx512-ifma";
-
-pub(in crate::multibuffer) fn kernel() -> Option<Kernel> {
-    is_detected().then(|| Kernel::of::<Ifma<Avx512>>(NAME))
-}
-
-pub(in crate::multibuffer) fn curve_kernel(group: Group) -> Option<CurveKernel> {
-    is_detected().then(|| CurveKernel::in_integers::<Avx512>(NAME, group))
+pub(in crate::multibuffer) fn if_detected<M: Maker>(maker: M) -> Option<M::Kernel> {
+    is_detected().then(|| maker.integers::<Avx512>("avx512-ifma"))
 }
 
 fn is_detected() -> bool {

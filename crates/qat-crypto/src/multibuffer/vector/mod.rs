@@ -19,6 +19,14 @@ pub(super) struct Sum<V> {
     pub(super) high: V,
 }
 
+/// Makes a kernel of a native vector. Nothing else can name one, so none is used on a CPU that lacks it.
+pub(super) trait Maker {
+    type Kernel;
+
+    fn doubles<V: Doubles>(self, name: &'static str) -> Self::Kernel;
+    fn integers<V: Integers>(self, name: &'static str) -> Self::Kernel;
+}
+
 /// What every vector can do. No operation's time may depend on a lane's value.
 pub(super) trait InstructionSet: Copy {
     const LANES: usize;
