@@ -44,8 +44,7 @@ fn every_client_verifies_every_key_type_over_both_versions(backend: Backend) {
             count("rsa_sign") + count("ecdsa_sign")
         };
         match (key_type, backend) {
-            (KeyType::Rsa2048 | KeyType::Rsa3072 | KeyType::Rsa4096, _)
-            | (KeyType::P256 | KeyType::P384, Backend::QatModel | Backend::Software) => {
+            (KeyType::Rsa2048 | KeyType::Rsa3072 | KeyType::Rsa4096 | KeyType::P256 | KeyType::P384, _) => {
                 assert_eq!(signed_by(backend), 8.0, "{key_type:?}");
             }
             _ => assert_eq!(

@@ -79,7 +79,7 @@ impl Preferences {
         identities: &[Arc<Identity>],
     ) -> Forecast<'a> {
         let is_tls13 = offer.has_tls13 && !self.tls13_suites.is_empty();
-        let resumes = if is_tls13 { offer.has_psk } else { offer.has_session };
+        let resumes = if is_tls13 { offer.has_psk } else { offer.has_ticket };
         let is_ours = |name: &[u8]| protocols.iter().any(|ours| ours.as_bytes() == name);
         let shares_protocol = protocols.is_empty()
             || offer.protocols.is_none_or(|theirs| Offer::protocol_names(theirs).any(is_ours));

@@ -23,8 +23,8 @@ pub(in crate::tls) struct Offer<'a> {
     pub(in crate::tls) has_tls13: bool,
     /// Whether it holds a TLS 1.3 ticket.
     pub(in crate::tls) has_psk: bool,
-    /// Whether it holds a TLS 1.2 ticket or session ID.
-    pub(in crate::tls) has_session: bool,
+    /// Whether it holds a TLS 1.2 ticket. A session ID says nothing, since Go and others make one up.
+    pub(in crate::tls) has_ticket: bool,
     shares: &'a [u8],
 }
 
@@ -34,7 +34,7 @@ pub(in crate::tls) struct Codes<'a>(&'a [[u8; 2]]);
 
 impl<'a> Offer<'a> {
     pub(super) fn of(body: &'a [u8]) -> Self {
-        let Some((session, suites, list)) = split_body(body) else { return Self::default() };
+        let Some((_session, suites, list)) = split_body(body) else { return Self::default() };
         let mut offer = Self { suites: Codes::of(suites), ..Self::default() };
         for (kind, data) in extensions(list).flatten() {
             let list = |width| vector(&mut { data }, width).unwrap_or_default();
@@ -42,15 +42,13 @@ impl<'a> Offer<'a> {
                 SUPPORTED_GROUPS => offer.groups = Codes::of(list(2)),
                 SIGNATURE_ALGORITHMS => offer.signatures = Codes::of(list(2)),
                 ALPN => offer.protocols = Some(list(2)),
-                SESSION_TICKET => offer.has_session = !data.is_empty(),
+                SESSION_TICKET => offer.has_ticket = !data.is_empty(),
                 PRE_SHARED_KEY => offer.has_psk = true,
                 SUPPORTED_VERSIONS => offer.has_tls13 = Codes::of(list(1)).contains(TLS_1_3),
                 KEY_SHARE => offer.shares = list(2),
                 _ => {}
             }
         }
-        // A TLS 1.3 client makes up a session ID, for the sake of middleboxes.
-        offer.has_session |= !session.is_empty() && !offer.has_tls13;
         offer
     }
 
