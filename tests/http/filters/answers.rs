@@ -63,6 +63,7 @@ fn a_clients_text_stays_text_and_an_unknown_variable_literal() {
     assert_eq!((moved.status, moved.header("location").as_deref()), (308, Some(location)));
     let page = rig.connect().get("/page/%0aX:1", "X-Name: <i>\n");
     assert_eq!(page.text(), "<b>&#60;i&#62;</b>");
+    assert_eq!(page.header("content-type").as_deref(), Some("text/html"));
     let headers = ["x-price", "x-path", "x-none"].map(|name| page.header(name).unwrap_or_default());
     assert_eq!(headers, ["$5 $nope", "/page/%0AX:1", ""]);
     rig.terminator.wait_for_log("$nope is not a variable");

@@ -132,7 +132,10 @@ fn unknown_key(name: &str, groups: Groups) -> String {
         return format!("unknown key {name:?} in this table: it belongs at the top, before any table");
     }
     if schema::knows(schema::LISTENER_TABLE, &name) && schema::knows(groups, "listener") {
-        return format!("unknown key {name:?} at the top: it belongs under a [[listener]] line");
+        let table = schema::keys(schema::LISTENER_TABLE)
+            .any(|key| key.name == name && matches!(key.shape, Shape::Tables(_)));
+        let spelling = if table { format!(", as [[listener.{name}]]") } else { String::new() };
+        return format!("unknown key {name:?} at the top: it belongs under a [[listener]] line{spelling}");
     }
     let plain = name.to_lowercase().replace('-', "_");
     // A slip of the fingers, the start or end of the name alone, or the name with a word added.

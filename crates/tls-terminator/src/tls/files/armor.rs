@@ -32,7 +32,8 @@ pub(super) fn items(bytes: &[u8]) -> Result<Vec<Item>, SetupError> {
         // Bare base64 of DER, or of PEM as in a Kubernetes manifest. It shrinks, so this ends.
         && let Some(inner) = decode_base64(&text).filter(|inner| !inner.trim_ascii().is_empty())
     {
-        return items(&inner);
+        // Any word is base64 of something, which may look empty when the file is not.
+        return if plain_ascii(&inner).trim().is_empty() { Ok(Vec::new()) } else { items(&inner) };
     }
     blocks(&text)
 }

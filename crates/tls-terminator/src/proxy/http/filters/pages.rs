@@ -33,7 +33,9 @@ pub(crate) fn answer(status: StatusCode, page: &Page, cx: &Context<'_>) -> Respo
         }
         Page::File { media_type, bytes } => (media_type, bytes.clone()),
     };
-    fields.extend(media_type.parse().ok().map(|media_type| (CONTENT_TYPE, media_type)));
+    if let Ok(media_type) = media_type.parse() {
+        fields.insert(CONTENT_TYPE, media_type);
+    }
     fields.insert(CONTENT_LENGTH, body.len().into());
     Response { body: Payload::Filtered(Box::new(body)), ..response }
 }
