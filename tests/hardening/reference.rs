@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::net::TcpStream;
 
-use test_support::{Authority, Scratch, Upstream, eventually};
+use test_support::{Authority, Scratch, Terminator, Upstream, eventually};
 
 use crate::capped::Capped;
 
@@ -16,7 +16,7 @@ type Metrics<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
 #[test]
 fn the_reference_lists_exactly_the_metrics_and_labels_that_are_exported() {
-    let text = busy_scrape();
+    let text = busy_scrape() + &scrape_with_a_device();
     // The controller's metrics have no series outside it.
     let (common, _) = REFERENCE.split_once("## Ingress").unwrap();
     assert_eq!(exported(&text), documented(common));
@@ -56,6 +56,13 @@ fn busy_scrape() -> String {
         terminator.metric("handshake_failures_total", &[]) > 0.0
     });
     terminator.metrics()
+}
+
+fn scrape_with_a_device() -> String {
+    let identity = Authority::root().named("localhost");
+    let mut command = qat_model_run::command(Terminator::binary(), "vfs=1");
+    Terminator::spawn(command.args(Terminator::flags(&identity, "127.0.0.1:1", &["--backend", "qat"])))
+        .metrics()
 }
 
 fn exported(text: &str) -> Metrics<'_> {

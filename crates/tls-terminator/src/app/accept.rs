@@ -49,7 +49,8 @@ pub(super) fn run(args: Args) -> Outcome {
     let mut out = take_stdout()?;
     let findings = Findings::gather()?;
     let mut measured = Measured::default();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?;
     // A report that stops half-way is the one that a bug needs.
     let outcome = runtime.block_on(measured.gather(args.duration));
     show_progress(format_args!(""));

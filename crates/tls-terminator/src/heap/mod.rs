@@ -238,6 +238,8 @@ impl Stack {
     unsafe fn push(&self, block: NonNull<Freed>, size: usize) -> bool {
         let Some(room) = self.room.get().checked_sub(size) else { return false };
         self.room.set(room);
+        // OpenSSL forbids the byte after each of its strings.
+        mark(block.addr().get(), size_of::<Freed>(), Memory::Uninitialised);
         // SAFETY: the caller's promise; the smallest class has room for a pointer.
         unsafe { block.write(Freed { below: self.top.replace(Some(block)) }) };
         mark(block.addr().get(), size, Memory::Forbidden);
