@@ -22,7 +22,7 @@ static void *device(void *argument) {
     struct request *request = argument;
     const char *hold = getenv("PAUSING_HOLD");
     int fd = request->fd;
-    if (access(hold, F_OK) == 0) fputs("pausing: held\n", stderr);
+    if (access(hold, F_OK) == 0) dprintf(STDERR_FILENO, "pausing: held\n");
     while (access(hold, F_OK) == 0) usleep(5000);
     request->answered = 1;
     eventfd_write(fd, 1);
@@ -31,7 +31,7 @@ static void *device(void *argument) {
 
 static void release(ASYNC_WAIT_CTX *context, const void *key, OSSL_ASYNC_FD fd, void *data) {
     close(fd);
-    fputs("pausing: released\n", stderr);
+    dprintf(STDERR_FILENO, "pausing: released\n");
 }
 
 static int wait_for_device(ASYNC_JOB *job) {
@@ -48,10 +48,10 @@ static int wait_for_device(ASYNC_JOB *job) {
     pthread_detach(thread);
     ASYNC_pause_job();
     if (!request.answered) {
-        fputs("pausing: resumed before the answer\n", stderr);
+        dprintf(STDERR_FILENO, "pausing: resumed before the answer\n");
         abort();
     }
-    fputs("pausing: answered\n", stderr);
+    dprintf(STDERR_FILENO, "pausing: answered\n");
     return eventfd_read(request.fd, &count) == 0;
 }
 

@@ -17,13 +17,15 @@ mod glibc {
     use std::ffi::{c_char, c_void};
     use std::ptr::null_mut;
     use std::sync::Once;
-    use std::sync::atomic::AtomicPtr;
-    use std::sync::atomic::Ordering::Release;
+    use std::sync::atomic::Ordering::{Relaxed, Release};
+    use std::sync::atomic::{AtomicPtr, AtomicU64};
 
     use crate::qat::Quota;
 
     /// Enough for the chain of messages that one failure prints.
     static QUOTA: Quota = Quota::new(20);
+    /// Lines held back since the last one that was logged.
+    static SUPPRESSED: AtomicU64 = AtomicU64::new(0);
 
     /// `cookie_io_functions_t`.
     #[repr(C)]
@@ -59,8 +61,13 @@ mod glibc {
         // SAFETY: glibc passes its buffer and the length that is filled.
         let text = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(bytes.cast(), length) });
         let _ = std::panic::catch_unwind(|| {
-            for text in text.lines().map(str::trim).filter(|line| !line.is_empty() && QUOTA.admits()) {
-                tracing::warn!(text, "a C library printed");
+            for text in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
+                if QUOTA.admits() {
+                    let suppressed = Some(SUPPRESSED.swap(0, Relaxed)).filter(|lines| *lines > 0);
+                    tracing::warn!(text, suppressed, "a C library printed");
+                } else {
+                    SUPPRESSED.fetch_add(1, Relaxed);
+                }
             }
         });
         length as isize

@@ -27,6 +27,7 @@ pub(super) fn run(args: Args) -> Outcome {
     let snapshot = source.load_first()?;
     // What a backend says as it starts is no news here, unless it is a warning or the user asked for detail.
     log::set_level(if process.log_level == Level::INFO { Level::WARN } else { process.log_level });
+    qat_crypto::log_library_output();
     let engine = Engine::start(process.crypto.clone());
     engine.map_err(|error| format!("the server would not start: {error}"))?.shutdown();
     snapshot.warn_about_dates();
