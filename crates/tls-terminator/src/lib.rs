@@ -10,7 +10,7 @@ mod app;
 pub mod fuzz;
 
 mod config;
-mod ingress;
+mod kubernetes;
 
 mod admin;
 

@@ -21,7 +21,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::begin::begin;
 use crate::listener::Binder;
-use crate::{config, ingress, log, tls};
+use crate::{config, kubernetes, log, tls};
 
 type Outcome = Result<(), Box<dyn Error>>;
 
@@ -56,7 +56,7 @@ enum Command {
     /// Serve on loopback with a throwaway certificate and a built-in upstream
     Demo(demo::Args),
     /// Serve the Ingresses of a Kubernetes cluster
-    Ingress(Box<ingress::Args>),
+    Ingress(Box<kubernetes::Args>),
     /// Report what this host can accelerate, and how to fix what is missing
     Probe(probe::Args),
     /// Measure operations per second by backend, checking results against software
@@ -107,8 +107,8 @@ fn serve(args: config::Args, binder: Binder) -> Outcome {
     lifecycle::run(&process, binder, Some(first), move |publisher| source.watch(publisher))
 }
 
-fn serve_ingresses(args: ingress::Args, binder: Binder) -> Outcome {
+fn serve_ingresses(args: kubernetes::Args, binder: Binder) -> Outcome {
     let process = args.process.process()?;
     begin(&process)?;
-    lifecycle::run(&process, binder, None, move |publisher| ingress::run(args, publisher))
+    lifecycle::run(&process, binder, None, move |publisher| kubernetes::run(args, publisher))
 }

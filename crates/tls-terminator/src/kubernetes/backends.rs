@@ -5,9 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Memo, Report};
+use super::cluster::{Cluster, EndpointSlice, Key, Kind, Port, Service};
+use super::memo::Memo;
+use super::report::Report;
 use crate::address::Address;
-use crate::ingress::cluster::{Cluster, EndpointSlice, Key, Kind, Port, Service};
 use crate::route::BackendTls;
 use crate::tls::{Connector, SetupError};
 use crate::upstream::{Upstream, UpstreamSpec};

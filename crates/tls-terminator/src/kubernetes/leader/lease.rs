@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::ingress::api::{self, Api, ApiError};
-use crate::ingress::cluster::{Key, Kind};
+use crate::kubernetes::api::{self, Api, ApiError};
+use crate::kubernetes::cluster::{Key, Kind};
 
 pub(super) struct Lease<'a> {
     api: &'a Api,

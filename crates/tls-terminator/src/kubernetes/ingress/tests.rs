@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use test_support::Authority;
 use test_support::kubernetes::objects;
 
-use super::credentials::ClientPolicy;
 use super::*;
-use crate::ingress::cluster::Object;
+use crate::kubernetes::cluster::Object;
+use crate::kubernetes::credentials::ClientPolicy;
 use crate::route::Action;
 
 const NAMESPACES: [&str; 2] = ["one", "two"];

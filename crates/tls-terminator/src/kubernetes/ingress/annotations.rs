@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::credentials::ClientPolicy;
 use super::{Reason, Report};
 use crate::address::network;
-use crate::ingress::cluster::Key;
+use crate::kubernetes::cluster::Key;
+use crate::kubernetes::credentials::ClientPolicy;
 use crate::route::{Protocol, Rewrite};
 
 const LONGEST_TIMEOUT: u64 = 365 * 86_400;

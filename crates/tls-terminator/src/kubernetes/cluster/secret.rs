@@ -17,7 +17,7 @@ pub(crate) struct Secret {
 
 impl Secret {
     /// The field that the replicas keep their ticket keys in.
-    pub(in crate::ingress) const TICKET_KEYS: &str = "ticket-keys";
+    pub(in crate::kubernetes) const TICKET_KEYS: &str = "ticket-keys";
 
     pub(super) fn decode(mut object: DynamicObject) -> Option<Self> {
         Self::take_from(&mut object.data)

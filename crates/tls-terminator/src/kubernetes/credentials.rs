@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Memo, Report};
-use crate::ingress::cluster::{Cluster, Key, Kind, Secret};
+use super::cluster::{Cluster, Key, Kind, Secret};
+use super::memo::Memo;
+use super::report::Report;
 use crate::tls::files::Role;
 use crate::tls::{ClientAuth, ClientAuthSpec, Dated, Identity, SetupError, files, self_signed};
 

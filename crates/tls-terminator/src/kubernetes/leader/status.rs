@@ -10,9 +10,9 @@ use tokio::time::sleep;
 
 use super::RETRY;
 use crate::address::Address;
-use crate::ingress::Controller;
-use crate::ingress::api::ApiError;
-use crate::ingress::cluster::{Key, Kind, Published};
+use crate::kubernetes::Controller;
+use crate::kubernetes::api::ApiError;
+use crate::kubernetes::cluster::{Key, Kind, Published};
 
 /// Enough to cover round trips, and few enough to leave the API server to others.
 const WRITES_AT_ONCE: usize = 4;

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use http::StatusCode;
 use regex::{Regex, RegexBuilder};
 
-use super::backends::{Backends, Services};
 use super::sites::{ANY_HOST, Member, Site, describe};
 use super::{Entry, MOST_PATHS, Memo, Reason, Report};
-use crate::ingress::Args;
-use crate::ingress::cluster::{self, Path, PathType};
+use crate::kubernetes::Args;
+use crate::kubernetes::backends::{Backends, Services};
+use crate::kubernetes::cluster::{self, Path, PathType};
 use crate::route::{
     Access, Action, Backend, Filter, Filters, MAX_REGEX_BYTES, PathMatch, PathRegex, Rewrite, Route, Router,
     SslClient, Stage,

@@ -1,14 +1,18 @@
-//! The Ingress controller: a source of snapshots that follows a Kubernetes cluster.
+//! The controller: a source of snapshots that follows a Kubernetes cluster.
 //!
-//! `watch` keeps a [`Cluster`] current, `translate` turns it into a snapshot without any I/O, and
+//! `watch` keeps a [`Cluster`] current, `ingress` turns it into a snapshot without any I/O, and
 //! `leader` does all the writing.
 
 mod api;
 mod args;
+mod backends;
 mod cluster;
+mod credentials;
+mod ingress;
 mod leader;
+mod memo;
+mod report;
 mod ticket_keys;
-mod translate;
 mod watch;
 mod watched;
 
@@ -21,7 +25,8 @@ use tokio::time::{Instant, sleep};
 use self::api::Api;
 pub(crate) use self::args::Args;
 use self::cluster::Cluster;
-use self::translate::{Problem, Report, Translator};
+use self::ingress::Translator;
+use self::report::{Problem, Report};
 use crate::metrics::METRICS;
 use crate::publisher::Publisher;
 

@@ -8,10 +8,10 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::RETRY;
-use crate::ingress::Controller;
-use crate::ingress::api::{self, ApiError};
-use crate::ingress::cluster::{Key, Kind};
-use crate::ingress::translate::Problem;
+use crate::kubernetes::Controller;
+use crate::kubernetes::api::{self, ApiError};
+use crate::kubernetes::cluster::{Key, Kind};
+use crate::kubernetes::report::Problem;
 
 /// A problem is written no more often. The API server forgets an Event after an hour.
 const REPEAT: Duration = Duration::from_secs(30 * 60);

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Credentials, Entry, Reason, Report};
-use crate::ingress::cluster::Cluster;
+use crate::kubernetes::cluster::Cluster;
 use crate::tls::ClientAuth;
 
 /// The site of rules that name no host.

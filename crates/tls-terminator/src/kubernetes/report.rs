@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::ingress::cluster::{Change, Key, Kind};
+use super::cluster::{Change, Key, Kind};
 
 /// Messages quote what users wrote, which may be long; an Event should stay under 1 KiB.
 const LONGEST_MESSAGE: usize = 1000;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::sites::{ANY_HOST, Sites, describe};
 use super::{Credentials, Entry, Reason, Report, insert};
-use crate::ingress::Args;
-use crate::ingress::cluster::{Cluster, Key};
+use crate::kubernetes::Args;
+use crate::kubernetes::cluster::{Cluster, Key};
 use crate::names::{self, NameMap};
 use crate::tls::{Certificates, Identity};
 

@@ -1,14 +1,10 @@
-//! From the cluster to a snapshot, without I/O or a clock.
+//! From Ingresses to a snapshot, without I/O or a clock.
 //!
 //! `sites` decides who may serve what on each host. `routes` and `certificates` then build it, from
 //! `backends` and `credentials`, which know nothing of Ingress.
 
 mod annotations;
-mod backends;
 mod certificates;
-mod credentials;
-mod memo;
-mod report;
 mod routes;
 mod sites;
 #[cfg(test)]
@@ -18,12 +14,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use self::annotations::Annotations;
-use self::backends::{Backends, Services};
-use self::credentials::Credentials;
-use self::memo::Memo;
-pub(super) use self::report::{Problem, Reason, Report};
 use self::routes::{Patterns, Routes};
+use super::backends::{Backends, Services};
 use super::cluster::{Cluster, Ingress, Key, Kind};
+use super::credentials::Credentials;
+use super::memo::Memo;
+use super::report::{Reason, Report};
 use super::{Args, ticket_keys};
 use crate::names::NameMap;
 use crate::route::{Router, Settings};
