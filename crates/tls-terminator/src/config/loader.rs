@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use tokio::sync::Notify;
+
 use super::files::Disk;
 use super::memo::Memo;
 use super::section::Section;
@@ -26,6 +28,8 @@ pub(super) struct Cache {
     pub(super) met_a_writer: bool,
     /// The certificates of the last good load; `None` before the first.
     pub(super) served: Option<Vec<Arc<Identity>>>,
+    /// What supplies identities without a file calls `notify_one` when it has a new one, and a load follows.
+    pub(super) supplied: Arc<Notify>,
 }
 
 /// What came of one certificate's files.

@@ -156,6 +156,7 @@ impl Source {
 
     pub(crate) async fn watch(mut self, mut publisher: Publisher) -> Result<(), String> {
         let mut watcher = Watcher::new(&mut self.cache.disk);
+        let supplied = Arc::clone(&self.cache.supplied);
         loop {
             // The watcher sees a writer finish, but not one that came and went in the middle of a load.
             let is_owed =
@@ -163,6 +164,7 @@ impl Source {
             tokio::select! {
                 () = sleep(STEADY), if is_owed => {}
                 () = publisher.hangup() => {}
+                () = supplied.notified() => {}
                 () = watcher.changed(&mut self.cache.disk) => {}
             }
             match self.load_when_written().await {
