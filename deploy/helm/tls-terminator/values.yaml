@@ -3,10 +3,14 @@ image:
   repository: tls-terminator
   # Empty is the chart's appVersion.
   tag: ""
+  # Such as sha256:0123…. It wins over the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Ignored when autoscaling is on.
+# Or DaemonSet, for one pod on each node.
+kind: Deployment
+# Ignored for a DaemonSet, and when autoscaling is on.
 replicas: 2
 # Threads in each replica.
 workers: 2
@@ -37,6 +41,13 @@ accessLog: false
 logFormat: text
 extraArgs: []
 extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# A new pod must be ready for this long, and so be in the load balancer, before an old one stops.
+minReadySeconds: 10
+# Empty starts a new pod before an old one stops; with the node's ports, it replaces one pod at a time.
+updateStrategy: {}
 
 drain:
   # A stopping pod goes on accepting for this long, while load balancers learn that it is leaving.
@@ -47,12 +58,41 @@ drain:
 service:
   type: LoadBalancer
   annotations: {}
+  labels: {}
   httpPort: 80
   httpsPort: 443
   # Local keeps the client's address, which source ranges depend on.
   externalTrafficPolicy: Local
   loadBalancerClass: ""
   loadBalancerSourceRanges: []
+  loadBalancerIP: ""
+  # Off suits a load balancer that sends straight to pods.
+  allocateLoadBalancerNodePorts: true
+  # For these three ports, 0 lets Kubernetes choose.
+  nodePorts:
+    http: 0
+    https: 0
+  healthCheckNodePort: 0
+  clusterIP: ""
+  externalIPs: []
+  # PreferDualStack or RequireDualStack for both IPv4 and IPv6. Empty is the cluster's first family.
+  ipFamilyPolicy: ""
+  ipFamilies: []
+
+# Have the node forward these ports of its own to the pod.
+hostPort:
+  enabled: false
+  ports:
+    http: 80
+    https: 443
+# Listen on hostPort.ports in the node's own network. For a port below 1024 the pod runs as root,
+# with NET_BIND_SERVICE as its only capability.
+hostNetwork: false
+# Health checks and metrics. With hostNetwork, whoever reaches the node reaches this.
+adminPort: 9090
+
+serviceAccount:
+  annotations: {}
 
 resources:
   requests:
@@ -95,3 +135,8 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 priorityClassName: ""
+# Empty prefers different nodes. An entry with no labelSelector selects this release's pods.
+topologySpreadConstraints: []
+# Each field replaces the chart's own, and null removes it: {runAsUser: null, runAsGroup: null} suits OpenShift.
+podSecurityContext: {}
+containerSecurityContext: {}

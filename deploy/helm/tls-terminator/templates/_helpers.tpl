@@ -27,6 +27,30 @@ labels:
   {{- include "tls-terminator.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* "helm upgrade --reuse-values" leaves out every value that is newer than the release, so those have defaults here too. */}}
+{{- define "tls-terminator.kind" -}}
+{{ .Values.kind | default "Deployment" }}
+{{- end }}
+
+{{/* The node's ports that a pod takes, by name. Usually there are none. */}}
+{{- define "tls-terminator.hostPorts" -}}
+{{- if or .Values.hostNetwork (.Values.hostPort).enabled -}}
+https: {{ ((.Values.hostPort).ports).https | default 443 }}
+http: {{ ((.Values.hostPort).ports).http | default 80 }}
+{{- end }}
+{{- end }}
+
+{{/* The ports that the controller listens on, by name. */}}
+{{- define "tls-terminator.ports" -}}
+admin: {{ .Values.adminPort | default 9090 }}
+{{ if .Values.hostNetwork -}}
+{{ include "tls-terminator.hostPorts" . }}
+{{- else -}}
+https: 8443
+http: 8080
+{{- end }}
+{{- end }}
+
 {{/* A role and its binding. Takes root, name, rules and, for a Role, namespace. */}}
 {{- define "tls-terminator.grant" -}}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}

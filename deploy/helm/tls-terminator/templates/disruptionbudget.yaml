@@ -1,4 +1,5 @@
-{{- if .Values.disruptionBudget.enabled }}
+{{- /* Draining a node does not evict a DaemonSet's pods. */}}
+{{- if and .Values.disruptionBudget.enabled (ne (include "tls-terminator.kind" .) "DaemonSet") }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

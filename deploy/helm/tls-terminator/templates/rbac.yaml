@@ -53,6 +53,10 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "tls-terminator.metadata" . | nindent 2 }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- include "tls-terminator.grant" (dict "root" . "name" $name "namespace" .Release.Namespace
   "rules" (include "tls-terminator.rules.own" $name)) }}
 {{- include "tls-terminator.grant" (dict "root" . "name" (printf "%s.classes" $clusterName) "namespace" ""

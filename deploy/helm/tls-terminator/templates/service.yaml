@@ -2,6 +2,9 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "tls-terminator.metadata" . | nindent 2 }}
+    {{- with .Values.service.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
   {{- with .Values.service.annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
@@ -11,12 +14,14 @@ spec:
   {{- if ne .Values.service.type "ClusterIP" }}
   externalTrafficPolicy: {{ .Values.service.externalTrafficPolicy }}
   {{- end }}
-  {{- with .Values.service.loadBalancerClass }}
-  loadBalancerClass: {{ . | quote }}
+  {{- if and (eq .Values.service.type "LoadBalancer") (eq (toString .Values.service.allocateLoadBalancerNodePorts) "false") }}
+  allocateLoadBalancerNodePorts: false
   {{- end }}
-  {{- with .Values.service.loadBalancerSourceRanges }}
-  loadBalancerSourceRanges:
-    {{- toYaml . | nindent 4 }}
+  {{- range $field, $value := pick .Values.service "clusterIP" "externalIPs" "healthCheckNodePort" "ipFamilies" "ipFamilyPolicy"
+    "loadBalancerClass" "loadBalancerIP" "loadBalancerSourceRanges" }}
+  {{- with $value }}
+  {{- toYaml (dict $field .) | nindent 2 }}
+  {{- end }}
   {{- end }}
   selector:
     {{- include "tls-terminator.selector" . | nindent 4 }}
@@ -24,6 +29,12 @@ spec:
     - name: https
       port: {{ .Values.service.httpsPort }}
       targetPort: https
+      {{- with (.Values.service.nodePorts).https }}
+      nodePort: {{ . }}
+      {{- end }}
     - name: http
       port: {{ .Values.service.httpPort }}
       targetPort: http
+      {{- with (.Values.service.nodePorts).http }}
+      nodePort: {{ . }}
+      {{- end }}

@@ -1,0 +1,49 @@
+{{/* The controller's command line. */}}
+{{- define "tls-terminator.arguments" -}}
+{{- $name := include "tls-terminator.name" . -}}
+{{- $ports := include "tls-terminator.ports" . | fromYaml -}}
+{{- $host := include "tls-terminator.hostPorts" . | fromYaml -}}
+- ingress
+- --listen=:{{ $ports.https }}
+- --listen-http=:{{ $ports.http }}
+- --admin=:{{ $ports.admin }}
+- --https-port={{ $host.https | default .Values.service.httpsPort }}
+- --workers={{ .Values.workers }}
+- --controller-name={{ .Values.ingressClass.controller }}
+- --ingress-class={{ .Values.ingressClass.name }}
+- --own-namespace={{ .Release.Namespace }}
+- --lease={{ $name }}
+- --ticket-secret={{ $name }}-ticket-keys
+- --drain-delay={{ .Values.drain.delaySeconds }}s
+- --drain-timeout={{ .Values.drain.timeoutSeconds }}s
+- --log-format={{ .Values.logFormat }}
+{{- range .Values.publishAddresses }}
+- {{ printf "--publish-address=%s" . | quote }}
+{{- else }}
+- --publish-service={{ .Release.Namespace }}/{{ $name }}
+{{- end }}
+{{- with .Values.watchNamespace }}
+- --watch-namespace={{ . }}
+{{- end }}
+{{- with .Values.defaultCertificate }}
+- --default-certificate={{ . }}
+{{- end }}
+{{- if .Values.allowExternalNames }}
+- --allow-external-names
+{{- end }}
+{{- range .Values.acceptProxy }}
+- {{ printf "--accept-proxy=%s" . | quote }}
+{{- end }}
+{{- range .Values.trustedProxies }}
+- {{ printf "--trusted-proxies=%s" . | quote }}
+{{- end }}
+{{- with .Values.hsts }}
+- {{ printf "--hsts=%s" . | quote }}
+{{- end }}
+{{- if .Values.accessLog }}
+- --access-log
+{{- end }}
+{{- range .Values.extraArgs }}
+- {{ . | quote }}
+{{- end }}
+{{- end }}
