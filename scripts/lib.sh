@@ -85,3 +85,8 @@ unpack_debs() (
 
 # link_tool PROGRAM: makes an installed program available in $TOOLS/bin.
 link_tool() { ln -sfn "$1" "$TOOLS/bin/$(basename "$1")"; }
+
+# buildah, on a store of our own.
+buildah() {
+    as_root env buildah --root "$TOOLS/images/store" --runroot "$TOOLS/images/run" --storage-driver overlay "$@"
+}

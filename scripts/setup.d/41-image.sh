@@ -6,9 +6,6 @@ source "$(dirname "$0")/../lib.sh"
 
 apt_install buildah podman runc
 
-images=$TOOLS/images
-buildah() { as_root env buildah --root "$images/store" --runroot "$images/run" --storage-driver overlay "$@"; }
-
 if ! buildah inspect --type image localhost/trixie >/dev/null 2>&1; then
     say "making an image of $TRIXIE"
     container=$(buildah from scratch)

@@ -1,0 +1,5 @@
+# The chart's values under scripts/conformance.sh. No load balancer needs time to add or drop a pod.
+minReadySeconds: 0
+drain:
+  delaySeconds: 0
+  timeoutSeconds: 1
