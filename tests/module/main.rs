@@ -1,0 +1,1 @@
+//! The provider module inside other programs.

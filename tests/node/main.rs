@@ -1,0 +1,1 @@
+//! The chart and the image on a real node.
