@@ -97,7 +97,7 @@ fn allow(section: &mut Section) -> Result<Allow, Error> {
     empty.filter(|_| allow == Allow::default()).map_or(Ok(allow), Err)
 }
 
-fn uri_pattern(text: &str) -> Result<String, String> {
+pub(super) fn uri_pattern(text: &str) -> Result<String, String> {
     let fixed = text.strip_suffix("/*").unwrap_or(text);
     let refusal =
         || format!("{text:?} is neither a URI nor one that ends in /*, such as spiffe://corp/ns/web/*");

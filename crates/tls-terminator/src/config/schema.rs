@@ -154,6 +154,8 @@ pub(super) const BACKEND: Group = &[
     switch("upstream_tls", "Use TLS to the upstream, and verify it"),
     flag("upstream_ca", Files, "FILE", "The CAs to verify it with [default: the system's]"),
     flag("upstream_server_name", One, "NAME", "The name to verify [default: the address's host]"),
+    flag("upstream_allow_dns", List, "NAME", "Verify that it has one of these DNS names instead"),
+    flag("upstream_allow_uri", List, "URI", "Or one of these URIs, such as a SPIFFE ID"),
     flag("upstream_cert", One, "FILE", "A client certificate to show the upstream"),
     flag("upstream_key", One, "FILE", "Its private key [default: in the certificate's file]"),
     key("hash_by", One),

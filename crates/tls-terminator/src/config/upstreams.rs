@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use http::uri::{Authority, PathAndQuery};
 
+use super::clients::uri_pattern;
 use super::files::{LARGE_FILE, digest_of};
 use super::loader::Loader;
 use super::section::{Field, Section};
 use super::{Error, schema, values};
 use crate::address::Address;
 use crate::route::{Affinity, Backend, BackendTls, Protocol};
-use crate::tls::Connector;
 use crate::tls::files::{Role, Trust};
+use crate::tls::{Connector, PeerName};
 use crate::upstream::{HealthCheck, Question, Upstream, UpstreamSpec};
 
 /// For failures or passes in a row.
@@ -144,19 +145,27 @@ impl Loader<'_> {
         let has_ca = section.has("upstream_ca");
         if !section.get("upstream_tls", values::switch)?.unwrap_or(has_ca || section.has("upstream_cert")) {
             let why = format_args!("it needs {}", section.spell("upstream_tls"));
+            section.refuse(&["upstream_allow_dns", "upstream_allow_uri"], why)?;
             return section
                 .refuse(&["upstream_ca", "upstream_server_name", "upstream_cert", "upstream_key"], why)
                 .map(|()| None);
         }
         let server_name =
             section.get("upstream_server_name", server_name)?.or_else(|| common_host(addresses));
+        let expected = expected_names(section)?;
+        let server_name = server_name.or_else(|| (!expected.is_empty()).then(String::new));
         let server_name = server_name.ok_or_else(|| section.missing("upstream_server_name"))?;
         let ca = has_ca.then(|| section.require("upstream_ca")).transpose()?;
         let ca_files = ca.as_ref().map_or(Ok(Vec::new()), |ca| self.cache.disk.open_all(ca, LARGE_FILE))?;
         let identity = self.upstream_identity(section)?;
         let slot = format!(
             "{:?}",
-            (&server_name, ca.as_ref().map(Field::paths), identity.as_ref().map(|own| &own.origin))
+            (
+                &server_name,
+                &expected,
+                ca.as_ref().map(Field::paths),
+                identity.as_ref().map(|own| &own.origin)
+            )
         );
         // While its files are the same, so is the `Arc`; and the memo keeps the old one's address from being taken.
         let shown = digest_of(identity.iter().map(|own| Arc::as_ptr(own).addr().to_le_bytes()));
@@ -168,12 +177,20 @@ impl Loader<'_> {
             }
             let connector = Connector::new(trust.authorities)
                 .map_err(|cause| section.error(format_args!("{}: {cause}", section.spell("upstream_tls"))))?;
-            Ok((Arc::new(BackendTls { connector: connector.presenting(identity), server_name }), trust.dates))
+            let connector = connector.presenting(identity).expecting(expected);
+            Ok((Arc::new(BackendTls { connector, server_name }), trust.dates))
         };
         let (tls, dates) = self.cache.backend_tls.get(slot, from, make)?;
         self.snapshot.dates.extend(dates);
         Ok(Some(tls))
     }
+}
+
+fn expected_names(section: &mut Section) -> Result<Vec<PeerName>, Error> {
+    let uri = |uri: String| if uri.ends_with("/*") { PeerName::UriUnder(uri) } else { PeerName::Uri(uri) };
+    let mut names = section.list("upstream_allow_dns", |text| values::host(text).map(PeerName::Dns))?;
+    names.extend(section.list("upstream_allow_uri", |text| uri_pattern(text).map(uri))?);
+    Ok(names)
 }
 
 fn distinct(field: &Field, others: &[Address]) -> Result<Vec<Address>, Error> {

@@ -133,7 +133,8 @@ impl Probe {
     }
 
     fn host(&self, endpoint: &Endpoint) -> String {
-        let tls_name = self.check.tls.as_ref().map(|tls| &tls.server_name).filter(|name| !name.contains(':'));
+        let tls_name = self.check.tls.as_ref().map(|tls| &tls.server_name);
+        let tls_name = tls_name.filter(|name| !name.is_empty() && !name.contains(':'));
         self.check.host.as_ref().or(tls_name).cloned().unwrap_or_else(|| match &endpoint.address {
             address @ (Address::Ip(_) | Address::Host { .. }) => address.to_string(),
             Address::Port(_) | Address::Unix(_) => "localhost".to_owned(),

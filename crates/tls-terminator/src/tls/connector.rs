@@ -8,15 +8,15 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use openssl::error::ErrorStack;
 use openssl::ssl::{Ssl, SslContext, SslMethod, SslMode, SslVerifyMode};
-use openssl::x509::X509;
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
+use openssl::x509::{X509, X509StoreContextRef, X509VerifyResult};
 
-use super::error::SetupError;
+use super::error::{Failure, Reason, SetupError};
 use super::extensions::alpn_wire_format;
 use super::handshake::Handshake;
 use super::identity::Identity;
 use super::libssl::LibsslStream;
-use super::{Policy, Stream};
+use super::{PeerName, Policy, Stream};
 use crate::socket::Socket;
 
 /// The built-in OpenSSL does not know where this host keeps its CAs.
@@ -29,7 +29,12 @@ const SYSTEM_BUNDLES: &[&str] = &[
 
 /// Cheap to clone. The upstream's certificate and name are always verified, unless made `unverified`.
 #[derive(Clone)]
-pub(crate) struct Connector(SslContext, Option<Arc<Identity>>);
+pub(crate) struct Connector {
+    context: SslContext,
+    identity: Option<Arc<Identity>>,
+    /// If there are any, they are checked in place of the server name.
+    expected: Arc<[PeerName]>,
+}
 
 impl std::fmt::Debug for Connector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -49,17 +54,26 @@ impl Connector {
             builder.load_verify_locations(Some(&bundle), None)?;
         }
         authorities.into_iter().try_for_each(|authority| builder.cert_store_mut().add_cert(authority))?;
-        Ok(Self(builder.build(), None))
+        Ok(Self::on(builder.build()))
     }
 
     /// Encrypts to whoever answers, as ingress-nginx does for `backend-protocol: HTTPS`.
     pub(crate) fn unverified() -> Result<Self, SetupError> {
-        Ok(Self(Self::builder()?.build(), None))
+        Ok(Self::on(Self::builder()?.build()))
     }
 
     /// The certificate to show an upstream that asks for one.
     pub(crate) fn presenting(self, identity: Option<Arc<Identity>>) -> Self {
-        Self(self.0, identity)
+        Self { identity, ..self }
+    }
+
+    /// The upstream's certificate must have one of `names`, if there are any. The server name is then only sent.
+    pub(crate) fn expecting(self, names: Vec<PeerName>) -> Self {
+        Self { expected: names.into(), ..self }
+    }
+
+    fn on(context: SslContext) -> Self {
+        Self { context, identity: None, expected: Arc::default() }
     }
 
     fn builder() -> Result<openssl::ssl::SslContextBuilder, SetupError> {
@@ -78,27 +92,51 @@ impl Connector {
     ) -> io::Result<(Stream, Option<Vec<u8>>)> {
         let ssl = self.new_ssl(server_name, &alpn_wire_format(alpn).map_err(io::Error::other)?)?;
         let mut stream = LibsslStream::new(ssl, socket, BytesMut::new())?;
-        Handshake::new(&mut stream, None).finish().await.map_err(io::Error::other)?;
+        Handshake::new(&mut stream, None).finish().await.map_err(refusal)?;
         std::future::poll_fn(|cx| stream.poll_send(cx)).await?;
         let protocol = stream.ssl.ssl().selected_alpn_protocol().map(<[u8]>::to_vec);
         Ok((Stream::Libssl(stream), protocol))
     }
 
     fn new_ssl(&self, server_name: &str, alpn: &[u8]) -> Result<Ssl, ErrorStack> {
-        let mut ssl = Ssl::new(&self.0)?;
+        let mut ssl = Ssl::new(&self.context)?;
         ssl.set_connect_state();
-        self.1.iter().try_for_each(|identity| identity.install(&mut ssl))?;
+        self.identity.iter().try_for_each(|identity| identity.install(&mut ssl))?;
         ssl.set_alpn_protos(alpn)?;
-        ssl.param_mut().set_hostflags(X509CheckFlags::NO_PARTIAL_WILDCARDS);
-        match server_name.parse::<IpAddr>() {
-            Ok(ip) => ssl.param_mut().set_ip(ip)?,
-            Err(_) => {
-                // This refuses a NUL, on which the next call would panic.
-                ssl.param_mut().set_host(server_name)?;
-                ssl.set_hostname(server_name.trim_end_matches('\0'))?;
+        let address = server_name.parse::<IpAddr>().ok();
+        if address.is_none() && !server_name.is_empty() {
+            // A NUL would make the binding panic.
+            ssl.set_hostname(&server_name.replace('\0', "?"))?;
+        }
+        if self.expected.is_empty() && !server_name.is_empty() {
+            ssl.param_mut().set_hostflags(X509CheckFlags::NO_PARTIAL_WILDCARDS);
+            match address {
+                Some(address) => ssl.param_mut().set_ip(address)?,
+                None => ssl.param_mut().set_host(server_name)?,
             }
+        } else {
+            // During the handshake, so that the wrong server never sees our certificate.
+            let expected = Arc::clone(&self.expected);
+            ssl.set_verify_callback(self.context.verify_mode(), move |passed, chain| {
+                passed && (chain.error_depth() > 0 || has_a_name(chain, &expected))
+            });
         }
         Ok(ssl)
+    }
+}
+
+fn has_a_name(chain: &mut X509StoreContextRef, expected: &[PeerName]) -> bool {
+    let has_one = chain.current_cert().is_some_and(|leaf| PeerName::is_any_in(expected, leaf));
+    if !has_one {
+        chain.set_error(X509VerifyResult::APPLICATION_VERIFICATION);
+    }
+    has_one
+}
+
+fn refusal(failure: Failure) -> io::Error {
+    match failure.reason {
+        Reason::ClientNotAllowed => io::Error::other("its certificate has none of the expected names"),
+        _ => io::Error::other(failure),
     }
 }
 

@@ -174,7 +174,7 @@ impl Allow {
     }
 }
 
-fn uri_matches(pattern: &str, uri: &str) -> bool {
+pub(super) fn uri_matches(pattern: &str, uri: &str) -> bool {
     match pattern.strip_suffix('*').filter(|prefix| prefix.ends_with('/')) {
         Some(prefix) => uri.strip_prefix(prefix).is_some_and(|rest| {
             !rest.is_empty() && !rest.contains('%') && rest.split('/').all(|segment| segment != "..")
