@@ -1,6 +1,7 @@
 //! Every kind of traffic at once, through one terminator whose QAT device keeps failing.
 
 mod endurance;
+mod filtered;
 mod http1;
 mod http2;
 mod memcheck;

@@ -9,7 +9,7 @@ use test_support::{
     Authority, Client, Identity, KeyType, PATIENCE, Process, ReservedPort, Scratch, Terminator, Upstream,
 };
 
-use crate::origin;
+use crate::{filtered, origin};
 
 /// Each is named after its mode and its record layer.
 pub(crate) const LISTENERS: [&str; 4] = ["tcp-openssl", "tcp-pipelined", "http-openssl", "http-pipelined"];
@@ -95,6 +95,7 @@ impl Setup {
                     "gzip = true\nheader_timeout = '1m'\n\
                      [[listener.route]]\npath = '/h2c'\nupstream = '{h2c}'\nupstream_protocol = 'http2'\n"
                 );
+                text += &filtered::routes(origin, &self.files);
             }
             text += &format!("[[listener.host]]\nnames = ['{MORTAL}']\nupstream = '{mortal}'\n");
         }

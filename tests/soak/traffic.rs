@@ -11,9 +11,9 @@ use test_support::{
 };
 
 use crate::http1::{announce_upload, ask, download, receive, round_trip};
-use crate::http2;
 use crate::origin::{self, TEXT, some_part};
 use crate::site::{ELLIPTIC, LISTENERS, MORTAL, Site};
+use crate::{filtered, http2};
 
 pub(crate) struct Kind {
     pub(crate) name: &'static str,
@@ -22,7 +22,7 @@ pub(crate) struct Kind {
     pub(crate) pause_ms: u64,
 }
 
-pub(crate) const KINDS: [Kind; 10] = [
+pub(crate) const KINDS: [Kind; 11] = [
     Kind { name: "full handshakes", round: full_handshake, pause_ms: 100 },
     Kind { name: "resumed handshakes", round: resumed_handshake, pause_ms: 250 },
     Kind { name: "abandoned handshakes", round: abandoned_handshakes, pause_ms: 400 },
@@ -31,6 +31,7 @@ pub(crate) const KINDS: [Kind; 10] = [
     Kind { name: "slow readers", round: slow_reader, pause_ms: 1000 },
     Kind { name: "lasting connections", round: lasting_connection, pause_ms: 0 },
     Kind { name: "HTTP/2", round: http2_streams, pause_ms: 700 },
+    Kind { name: "filters", round: filters, pause_ms: 300 },
     Kind { name: "reloads", round: reload, pause_ms: 1500 },
     Kind { name: "upstream deaths", round: upstream_death, pause_ms: 700 },
 ];
@@ -120,6 +121,11 @@ fn lasting_connection(site: &Site, round: usize) {
 fn http2_streams(site: &Site, round: usize) {
     let address = site.terminator.listener(LISTENERS[2 + round % 2]);
     http2::exchange(&site.client().version(version(round)).alpn(&["h2"]), address).unwrap();
+}
+
+fn filters(site: &Site, round: usize) {
+    let address = site.terminator.listener(LISTENERS[2 + round % 2]);
+    filtered::visit(&mut site.client().connect(address).unwrap()).unwrap();
 }
 
 /// A key that does not match, which must be refused, and then the other certificate.

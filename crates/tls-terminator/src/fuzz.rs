@@ -2,7 +2,7 @@
 
 pub use crate::proxy::http::fuzz_http1 as http1_response;
 pub use crate::proxy_protocol::fuzz as proxy_protocol;
-pub use crate::route::fuzz as routes;
+pub use crate::route::{fuzz as routes, fuzz_filters as filters};
 pub use crate::tls::files::{fuzz as certificate_files, fuzz_tickets as ticket_files};
 pub use crate::tls::{fuzz_hello as client_hello, fuzz_records as records};
 
@@ -27,6 +27,7 @@ mod tests {
     seeds_pass!(
         certificate_files,
         client_hello,
+        filters,
         http1_response,
         proxy_protocol,
         records,

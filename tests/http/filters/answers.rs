@@ -161,6 +161,21 @@ fn a_mirror_gets_the_whole_request_and_holds_up_nothing() {
 }
 
 #[test]
+fn a_mirror_gets_its_share_of_the_requests() {
+    let (main, mirror) = (Upstream::http("ok"), Recorder::new());
+    let copied = |(path, percent)| {
+        route(path, &main, &format!("mirror = 'http://{}'\nmirror_percent = {percent}", mirror.upstream))
+    };
+    let rig = Rig::new(&[("/none", 0), ("/half", 50), ("/all", 100)].map(copied).concat());
+    let mut client = rig.connect();
+    for path in ["/none", "/half", "/all"] {
+        assert!((0..100).all(|_| client.get(path, "").status == 200));
+    }
+    eventually("the copies", || mirror.count_for("/all") == 100);
+    assert!(mirror.count_for("/none") == 0 && (20..=80).contains(&mirror.count_for("/half")));
+}
+
+#[test]
 fn a_group_cannot_begin_a_rewritten_path_with_two_slashes() {
     let recorder = Recorder::new();
     Rig::to(&recorder.upstream, &table("path_regex = '/app(.*)'\nrewrite = '/$1'")).get("/app/x/admin");

@@ -115,3 +115,22 @@ fn no_spelling_and_no_trusted_proxy_brings_a_header_that_is_set_or_withheld() {
     rig.connect().get("/", &format!("{FORGERIES}X-Forwarded-User: root\n"));
     assert_eq!(vouched(&recorder), ["x-role=guest"]);
 }
+
+#[test]
+fn an_https_service_must_prove_its_name() {
+    use std::io::{BufReader, Error, Write};
+
+    let (ca, upstream) = (test_support::Authority::root(), test_support::Upstream::http("in"));
+    let acceptor = ca.localhost(test_support::KeyType::P256).acceptor().build();
+    let service = test_support::Upstream::with(move |socket| {
+        let mut stream = acceptor.accept(socket).map_err(Error::other)?;
+        test_support::Request::read(&mut BufReader::new(&mut stream))?;
+        stream.write_all(&http_response(200, &[("Connection", "close")], b""))
+    });
+    let named = |name| {
+        let trust = format!("upstream_ca = '{}'\nupstream_server_name = '{name}'", ca.cert_path);
+        format!("auth_url = 'https://auth/'\n[upstream.auth]\naddresses = ['{service}']\n{trust}")
+    };
+    let keys = [named("localhost"), named("other.test"), format!("auth_url = 'https://{service}/'")];
+    assert_eq!(keys.map(|keys| Rig::to(&upstream, &keys).get("/").status), [200, 500, 500]);
+}

@@ -86,6 +86,29 @@ fn a_listed_status_sends_an_idempotent_request_to_the_next_address() {
 }
 
 #[test]
+fn an_error_or_a_timeout_is_tried_again_only_if_listed() {
+    let (good, mute) = (Upstream::http("good"), after_head(|_, stream| hear_out(stream)));
+    let garbled = after_head(|_, stream| stream.get_mut().write_all(b"nonsense\r\n\r\n"));
+    for (bad, listed, other, status) in
+        [(&mute, "timeout", "error", 504), (&garbled, "error", "timeout", 502)]
+    {
+        let worst = |cause| {
+            let keys = format!("retry_on = ['{cause}']\nread_timeout = '2s'\nmax_fails = 100");
+            let rig = Rig::new(&group(&[bad, &good], &keys));
+            (0..2).map(|_| rig.get("/").status).max().unwrap()
+        };
+        assert_eq!([listed, other].map(worst), [200, status], "{listed}");
+    }
+}
+
+#[test]
+fn a_retry_waits_for_its_backoff() {
+    let bad = Recorder::answering(|_| http_response(503, &[], b"no"));
+    let rig = Rig::to(&bad.upstream, "retry_on = [503]\nretry_backoff = '1m'\nrequest_timeout = '2s'");
+    assert_eq!((rig.get("/").status, bad.count()), (504, 1));
+}
+
+#[test]
 fn a_request_timeout_ends_the_wait_and_the_body() {
     let upstream = after_head(|head, stream| {
         if head.contains("/body") {

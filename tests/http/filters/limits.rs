@@ -46,3 +46,12 @@ fn a_place_is_held_until_the_response_ends() {
     gate.open();
     eventually("the place to be free", || rig.get("/").status == 200);
 }
+
+#[test]
+fn routes_that_name_one_zone_count_together() {
+    let upstream = Upstream::http("ok");
+    let limited =
+        |(path, zone)| route(path, &upstream, &format!("limit = [{{ rate = '1/h', zone = '{zone}' }}]"));
+    let rig = Rig::new(&[("/a", "one"), ("/b", "one"), ("/c", "two")].map(limited).concat());
+    assert_eq!(["/a", "/b", "/c"].map(|path| rig.get(path).status), [200, 429, 200]);
+}
