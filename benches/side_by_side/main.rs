@@ -55,6 +55,9 @@ struct Options {
     /// More flags for tls-terminator, as in --flags='--backend software'
     #[arg(long, value_delimiter = ' ', allow_hyphen_values = true)]
     flags: Vec<String>,
+    /// The size of the rustls relay's buffers [default: the best for each row]
+    #[arg(long, value_name = "BYTES")]
+    relay_buffer: Option<usize>,
     /// Where side-by-side.md and side-by-side.svg go [default: the target directory]
     #[arg(long)]
     output: Option<PathBuf>,

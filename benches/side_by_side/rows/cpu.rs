@@ -30,7 +30,7 @@ pub(super) async fn compare(
     let mut site = Site { http, ..site(bench, key_type) };
     match work {
         Work::Mutual(_) => site.client_ca = Some(bench.authority.cert_path.clone()),
-        Work::Bulk => site.relay_buffer = BULK_RELAY_BUFFER,
+        Work::Bulk => site.relay_buffer = bench.options.relay_buffer.unwrap_or(BULK_RELAY_BUFFER),
         _ => {}
     }
     let servers = Server::field(bench, &site, &variants, peers);

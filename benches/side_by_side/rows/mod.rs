@@ -1,6 +1,7 @@
 //! What is measured. A row yields one or more lines of the table.
 
 mod cpu;
+mod devices;
 mod http_memory;
 mod latency;
 mod records;
@@ -49,6 +50,7 @@ pub(crate) enum Row {
     Reload,
     Ab,
     QatModel,
+    QatRecovery,
     RecordsInFlight,
 }
 
@@ -94,15 +96,21 @@ impl Row {
             Self::Certificates if has_terminator => scale::certificates(bench).await,
             Self::Reload if has_terminator => scale::reload(bench).await,
             Self::QatModel if has_terminator => cpu::on_the_model(bench).await,
+            Self::QatRecovery if has_terminator => devices::recovery(bench).await,
             Self::RecordsInFlight if has_terminator => records::in_flight(bench).await,
-            Self::RecordsInFlight | Self::Certificates | Self::Reload | Self::QatModel => Vec::new(),
+            Self::RecordsInFlight
+            | Self::Certificates
+            | Self::Reload
+            | Self::QatModel
+            | Self::QatRecovery => Vec::new(),
         }
     }
 }
 
 fn site(bench: &Bench, key_type: KeyType) -> Site {
     let (identity, upstream) = (bench.authority.localhost(key_type), upstream::start());
-    Site { identity, upstream, http: false, gzip: false, client_ca: None, relay_buffer: SMALL_RELAY_BUFFER }
+    let relay_buffer = bench.options.relay_buffer.unwrap_or(SMALL_RELAY_BUFFER);
+    Site { identity, upstream, http: false, gzip: false, client_ca: None, relay_buffer }
 }
 
 fn client(bench: &Bench, server: &Server) -> Client {

@@ -82,7 +82,7 @@ pub(super) fn run(args: Args) -> Outcome {
         writeln!(out, "\n{what} is {}.", if failures.is_empty() { "accepted" } else { "not accepted" })?;
     }
     out.flush()?;
-    failures.first().map_or(Ok(()), |first| Err(format!("the host is not accepted: {first}").into()))
+    if failures.is_empty() { Ok(()) } else { Err("the host is not accepted; the report says why".into()) }
 }
 
 impl Measured {
