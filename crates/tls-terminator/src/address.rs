@@ -31,6 +31,15 @@ pub(crate) struct AddressError {
 }
 
 impl Address {
+    /// Another port of the same host, or of every host if this is no TCP address.
+    pub(crate) fn with_port(&self, port: u16) -> Self {
+        match self {
+            Self::Ip(address) => Self::Ip((address.ip(), port).into()),
+            Self::Host { name, .. } => Self::Host { name: name.clone(), port },
+            Self::Port(_) | Self::Unix(_) => Self::Port(port),
+        }
+    }
+
     pub(crate) fn port(&self) -> Option<u16> {
         match self {
             Self::Ip(address) => Some(address.port()),

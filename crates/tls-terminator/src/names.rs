@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+const LONGEST_NAME: usize = 253;
+
 /// Keys are lower-case names such as `example.com` or `*.example.com`.
 #[derive(Clone, Debug)]
 pub(crate) struct NameMap<T> {
@@ -10,6 +12,8 @@ pub(crate) struct NameMap<T> {
     wildcard: HashMap<Box<str>, T>,
     /// For any other name, and for a client that gives none.
     pub(crate) default: Option<T>,
+    /// Whether a wildcard stands for any number of labels, as in the Gateway API.
+    spans: bool,
 }
 
 impl<T> Default for NameMap<T> {
@@ -20,7 +24,33 @@ impl<T> Default for NameMap<T> {
 
 impl<T> NameMap<T> {
     pub(crate) fn new(default: Option<T>) -> Self {
-        Self { exact: HashMap::new(), wildcard: HashMap::new(), default }
+        Self { exact: HashMap::new(), wildcard: HashMap::new(), default, spans: false }
+    }
+
+    /// Its wildcards span any number of labels, and the longest wins.
+    pub(crate) fn spanning() -> Self {
+        Self { spans: true, ..Self::default() }
+    }
+
+    /// `None` is the default.
+    pub(crate) fn set(&mut self, pattern: Option<&str>, value: T) {
+        match pattern {
+            Some(pattern) => drop(self.insert(pattern, value)),
+            None => self.default = Some(value),
+        }
+    }
+
+    /// Every value that `name` could have, most specific first, each with a measure of how specific it is.
+    pub(crate) fn covering(&self, name: &str) -> impl Iterator<Item = (usize, &T)> {
+        let exact = self.exact.get(name).map(|value| (usize::MAX, value));
+        exact.into_iter().chain(self.wildcards(name)).chain(self.default.iter().map(|value| (0, value)))
+    }
+
+    fn wildcards(&self, name: &str) -> impl Iterator<Item = (usize, &T)> {
+        let parents = std::iter::successors(parent(name), |name| parent(name).filter(|_| self.spans));
+        // Or a long Host would cost the square of its length.
+        let parents = parents.filter(|parent| parent.len() <= LONGEST_NAME);
+        parents.filter_map(|parent| Some((parent.len() + 1, self.wildcard.get(parent)?)))
     }
 
     /// Returns the value that `pattern` had before.
@@ -46,7 +76,7 @@ impl<T> NameMap<T> {
 
     /// What a wildcard gives `name`, even if it has a value of its own.
     pub(crate) fn get_wildcard(&self, name: &str) -> Option<&T> {
-        self.wildcard.get(parent(name)?)
+        self.wildcards(name).next().map(|(_, value)| value)
     }
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {

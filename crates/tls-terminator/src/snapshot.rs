@@ -55,12 +55,24 @@ pub(crate) struct Listener {
     pub(crate) accept_proxy: Vec<IpNet>,
     pub(crate) timeouts: Timeouts,
     pub(crate) access_log: bool,
+    /// If its address cannot be bound, the rest of the snapshot is served all the same.
+    pub(crate) is_optional: bool,
 }
 
 impl Listener {
     pub(crate) fn new(name: String, address: Address, tls: Option<Acceptor>, service: Service) -> Self {
         let (passthrough, accept_proxy, timeouts) = Default::default();
-        Self { name, address, tls, service, passthrough, accept_proxy, timeouts, access_log: false }
+        Self {
+            name,
+            address,
+            tls,
+            service,
+            passthrough,
+            accept_proxy,
+            timeouts,
+            access_log: false,
+            is_optional: false,
+        }
     }
 }
 

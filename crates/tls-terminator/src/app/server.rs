@@ -165,12 +165,21 @@ impl Sockets {
             .listeners
             .iter()
             .filter(|listener| self.acceptors > 0 && !self.open.contains_key(&key_of(listener)));
-        new.map(|listener| {
-            let socket = self.binder.open(&listener.address)?;
-            let duplicates = (0..self.acceptors).map(|_| socket.duplicate()).collect::<Result<_, _>>()?;
-            Ok((key_of(listener), (socket, duplicates)))
-        })
-        .collect()
+        let mut bound = Bound::new();
+        for listener in new {
+            match self.bind(&listener.address) {
+                Ok(socket) => drop(bound.insert(key_of(listener), socket)),
+                Err(error) if listener.is_optional => tracing::error!(listener = listener.name, "{error}"),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(bound)
+    }
+
+    fn bind(&self, address: &Address) -> Result<(ListeningSocket, Vec<Duplicate>), String> {
+        let socket = self.binder.open(address)?;
+        let duplicates = (0..self.acceptors).map(|_| socket.duplicate()).collect::<Result<_, _>>()?;
+        Ok((socket, duplicates))
     }
 }
 

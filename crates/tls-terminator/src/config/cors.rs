@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::section::Section;
 use super::{Error, values};
-use crate::route::{Cors, Filter, Filters, Stage};
+use crate::route::{Cors, CorsDialect, Filter, Filters, Stage};
 
 const DETAILS: [&str; 5] =
     ["cors_methods", "cors_headers", "cors_expose_headers", "cors_credentials", "cors_max_age"];
@@ -25,6 +25,7 @@ pub(super) fn read(filters: &mut Filters, section: &mut Section) -> Result<(), E
                     .filter(|list| !list.is_empty()),
                 credentials: section.switch("cors_credentials")?,
                 max_age: section.get("cors_max_age", values::max_age)?.unwrap_or(MAX_AGE),
+                dialect: CorsDialect::Own,
             };
             if cors.credentials && cors.origins.iter().any(|origin| origin == "*") {
                 return Err(field.error("browsers send no credentials to \"*\"; list the origins"));

@@ -83,11 +83,15 @@ impl Api {
         Key::new(&self.own_namespace, name)
     }
 
-    pub(super) fn collection(&self, kind: Kind, namespace: Option<&str>) -> kube::Api<Watched> {
+    pub(super) fn collection_of(
+        &self,
+        resource: &ApiResource,
+        namespace: Option<&str>,
+    ) -> kube::Api<Watched> {
         let client = self.client.borrow().clone();
         match namespace {
-            Some(namespace) => kube::Api::namespaced_with(client, namespace, &resource(kind)),
-            None => kube::Api::all_with(client, &resource(kind)),
+            Some(namespace) => kube::Api::namespaced_with(client, namespace, resource),
+            None => kube::Api::all_with(client, resource),
         }
     }
 
@@ -109,9 +113,29 @@ impl Api {
         self.call(Method::PATCH, object_path(kind, key) + "/status", Some(patch)).await
     }
 
-    async fn call(&self, method: Method, path: String, body: Option<Value>) -> Result<Value, ApiError> {
+    /// A server-side apply, which creates the object or makes it so, and drops the fields that we no longer set.
+    pub(super) async fn apply(&self, path: String, object: Value) -> Result<Value, ApiError> {
+        let path = path + "?fieldManager=tls-terminator&force=true";
+        self.send((Method::PATCH, "application/apply-patch+yaml"), path, Some(object)).await
+    }
+
+    pub(super) async fn call(
+        &self,
+        method: Method,
+        path: String,
+        body: Option<Value>,
+    ) -> Result<Value, ApiError> {
         let format =
             if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        self.send((method, format), path, body).await
+    }
+
+    async fn send(
+        &self,
+        (method, format): (Method, &str),
+        path: String,
+        body: Option<Value>,
+    ) -> Result<Value, ApiError> {
         let request = http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, format);
         let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
         let request = request.body(body).map_err(|error| ApiError::Refused(error.to_string()))?;
@@ -166,7 +190,7 @@ fn collection_path(kind: Kind, key: &Key) -> String {
     DynamicObject::url_path(&resource(kind), Some(&key.namespace))
 }
 
-fn resource(kind: Kind) -> ApiResource {
+pub(super) fn resource(kind: Kind) -> ApiResource {
     use k8s_openapi::api::{coordination, core, discovery, networking};
     match kind {
         Kind::Ingress => ApiResource::erase::<networking::v1::Ingress>(&()),

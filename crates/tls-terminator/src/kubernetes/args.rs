@@ -78,6 +78,8 @@ pub(crate) struct Args {
     pub(super) access_log: bool,
     #[command(flatten)]
     pub(crate) process: ProcessArgs,
+    #[command(flatten)]
+    pub(super) gateway: super::gateway::Args,
 }
 
 impl Args {

@@ -1,22 +1,24 @@
 //! The controller: a source of snapshots that follows a Kubernetes cluster.
 //!
-//! `watch` keeps a [`Cluster`] current, `ingress` turns it into a snapshot without any I/O, and
-//! `leader` does all the writing.
+//! `watch` keeps a [`Cluster`] current, `ingress` turns it into a snapshot without any I/O, `gateway` adds the
+//! Gateways to that, and `leader` does all the writing.
 
 mod api;
 mod args;
 mod backends;
 mod cluster;
 mod credentials;
+mod gateway;
 mod ingress;
 mod leader;
 mod memo;
 mod report;
+mod stream;
 mod ticket_keys;
 mod watch;
 mod watched;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -31,7 +33,7 @@ use crate::metrics::METRICS;
 use crate::publisher::Publisher;
 
 /// Changes come in bursts; this gathers one burst into one snapshot.
-const SETTLE: Duration = Duration::from_millis(10);
+const SETTLE: Duration = Duration::from_millis(1);
 
 /// What the controller's tasks share. They run on one thread, and hold no borrow across an await.
 struct Controller {
@@ -41,6 +43,9 @@ struct Controller {
     cluster: RefCell<Cluster>,
     /// About the snapshot that is serving.
     report: RefCell<Report>,
+    gateways: gateway::State,
+    /// How many of the cluster's watches have yet to finish their first list.
+    unlisted: Cell<usize>,
     snapshot_stale: Notify,
     statuses_stale: Notify,
     events_stale: Notify,
@@ -53,34 +58,41 @@ pub(crate) async fn run(args: Args, publisher: Publisher) -> Result<(), String> 
     let translator =
         Translator::new(limits, api.own(&args.ticket_secret)).map_err(|error| error.to_string())?;
     ticket_keys::seed(&api, &args.ticket_secret).await;
-    let (cluster, report, snapshot_stale, statuses_stale, events_stale) = Default::default();
+    let (cluster, report, gateways, unlisted, snapshot_stale, statuses_stale, events_stale) =
+        Default::default();
     let controller = Controller {
         args,
         ticket_rotation,
         api,
         cluster,
         report,
+        gateways,
+        unlisted,
         snapshot_stale,
         statuses_stale,
         events_stale,
     };
     tokio::select! {
         never = watch::follow(&controller) => match never {},
+        never = gateway::follow(&controller) => match never {},
         failure = controller.serve(translator, publisher) => failure,
     }
 }
 
 impl Controller {
     async fn serve(&self, mut translator: Translator, mut publisher: Publisher) -> Result<(), String> {
-        // The watches say nothing until all of them have listed.
+        let mut gateways = gateway::Translator::new().map_err(|error| error.to_string())?;
         self.snapshot_stale.notified().await;
-        self.publish(&mut translator, &mut publisher)?;
+        while self.unlisted.get() > 0 || !self.gateways.is_known() {
+            self.snapshot_stale.notified().await;
+        }
+        self.publish(&mut translator, &mut gateways, &mut publisher)?;
         let republish = async {
             loop {
                 self.snapshot_stale.notified().await;
                 sleep(SETTLE).await;
                 let started = Instant::now();
-                self.publish(&mut translator, &mut publisher)?;
+                self.publish(&mut translator, &mut gateways, &mut publisher)?;
                 // Under constant change, this leaves half of the thread to the watches and the lease.
                 sleep(started.elapsed()).await;
             }
@@ -91,8 +103,14 @@ impl Controller {
         }
     }
 
-    fn publish(&self, translator: &mut Translator, publisher: &mut Publisher) -> Result<(), String> {
-        let (snapshot, report) = translator.translate(&self.cluster.borrow(), &self.args);
+    fn publish(
+        &self,
+        translator: &mut Translator,
+        gateways: &mut gateway::Translator,
+        publisher: &mut Publisher,
+    ) -> Result<(), String> {
+        let (mut snapshot, report) = translator.translate(&self.cluster.borrow(), &self.args);
+        snapshot.iter_mut().for_each(|snapshot| gateway::add_to(snapshot, gateways, self));
         log_news(&report, &self.report.borrow());
         METRICS.set_ingresses(report.ingresses.len(), report.troubled_ingresses());
         self.report.replace(report);

@@ -198,7 +198,7 @@ impl<'a> Opening<'a> {
             downstream: Downstream::new(transport, Arc::clone(self.metrics)),
             client: Client { ends: self.ends, tls },
             route: upstream.map(|upstream| tcp::Route {
-                upstream: near::handle(upstream),
+                upstream: near::handle(upstream.draw()),
                 idle_timeout: listener.timeouts.idle,
                 access_log: listener.access_log.then(|| (listener.name.clone(), self.server_name.clone())),
             }),

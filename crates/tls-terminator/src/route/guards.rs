@@ -75,4 +75,12 @@ pub(crate) struct Cors {
     pub(crate) exposed: Option<String>,
     pub(crate) credentials: bool,
     pub(crate) max_age: Duration,
+    pub(crate) dialect: CorsDialect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CorsDialect {
+    Own,
+    /// A `*` spans labels, and works with credentials too. No preflight reaches the upstream.
+    Gateway,
 }

@@ -8,6 +8,8 @@ mod escape;
 mod filter;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz_filters;
 mod guards;
 mod index;
 mod pages;
@@ -28,7 +30,7 @@ pub(crate) use self::conditions::{Conditions, Test, cookies, parameters};
 pub(crate) use self::edits::{HeaderEdits, Value};
 pub(crate) use self::escape::{Setting, percent_encode};
 pub(crate) use self::filter::{Access, Filter, Filters, Gzip, Hsts, Mirror, RequestId, SslClient, Stage};
-pub(crate) use self::guards::{Auth, BasicAuth, Cors, ExternalAuth, Limit, Measure};
+pub(crate) use self::guards::{Auth, BasicAuth, Cors, CorsDialect, ExternalAuth, Limit, Measure};
 use self::index::Index;
 pub(crate) use self::pages::{ErrorPage, Maintenance, Page, PageSource, PageStatus};
 pub(crate) use self::passwords::{Login, Users};
@@ -47,6 +49,9 @@ pub(crate) struct Router {
     /// For a request that no path of its host matches. Without one it gets 404.
     pub(crate) default_route: Option<Arc<Route>>,
     pub(crate) settings: Settings,
+    /// Parts the hosts into numbered sections, as a Gateway's listeners do. A request that no route of its host matches
+    /// then tries those of broader hosts, within its section.
+    sections: Option<NameMap<usize>>,
 }
 
 /// A path that is malformed, or that upstreams could take for another route's.
@@ -58,6 +63,16 @@ type Found<'a> = Result<Option<&'a Arc<Route>>, BadPath>;
 impl Router {
     pub(crate) fn new(settings: Settings) -> Self {
         Self { settings, ..Self::default() }
+    }
+
+    pub(crate) fn fenced(settings: Settings, sections: NameMap<usize>) -> Self {
+        Self { hosts: NameMap::spanning(), sections: Some(sections), ..Self::new(settings) }
+    }
+
+    /// Whether `host` belongs to another section than the name that the connection was made to.
+    pub(crate) fn is_misdirected(&self, server_name: Option<&str>, host: &str) -> bool {
+        let Some(sections) = &self.sections else { return false };
+        sections.get(Some(host)).is_some_and(|section| sections.get(server_name) != Some(section))
     }
 
     /// `host` is a name, `*.` and a name, or `None` for every host that has no routes of its own.
@@ -72,19 +87,28 @@ impl Router {
 
     /// `host` is normalized and has no port.
     pub(crate) fn route(&self, host: &str, head: &request::Parts) -> Found<'_> {
-        self.search(Some(host), head.uri.path(), |conditions| conditions.hold_for(head))
+        let search = |index| self.search(index, head.uri.path(), |conditions| conditions.hold_for(head));
+        let Some(sections) = &self.sections else { return search(self.hosts.get(Some(host))) };
+        let Some((fence, _)) = sections.covering(host).next() else { return Ok(None) };
+        let indices = self.hosts.covering(host).take_while(|(specificity, _)| *specificity >= fence);
+        indices.filter_map(|(_, index)| search(Some(index)).transpose()).next().transpose()
     }
 
     /// Among the routes without conditions.
     #[cfg(any(test, fuzzing))]
     pub(crate) fn find(&self, host: Option<&str>, path: &str) -> Found<'_> {
-        self.search(host, path, |_| false)
+        self.search(self.hosts.get(host), path, |_| false)
     }
 
     /// The path goes on unchanged, and upstreams differ in how they read it. So it has a route only
     /// if every reading leads to the same one.
-    fn search(&self, host: Option<&str>, path: &str, hold: impl Fn(&Conditions) -> bool) -> Found<'_> {
-        let Some(index) = self.hosts.get(host) else { return Ok(self.default_route.as_ref()) };
+    fn search<'a>(
+        &'a self,
+        index: Option<&'a Index>,
+        path: &str,
+        hold: impl Fn(&Conditions) -> bool,
+    ) -> Found<'a> {
+        let Some(index) = index else { return Ok(self.default_route.as_ref()) };
         let route_of = |path: &[u8], holds: &mut dyn FnMut(&Route) -> bool| {
             let mut cost = path.len() + Allowance::PASS;
             let found = index.best(path, |entry| {

@@ -181,7 +181,7 @@ fn resolve_dots(path: &[u8]) -> Vec<u8> {
 }
 
 /// Undoes the escapes of the bytes that are `wanted`. A stray `%` stands for itself.
-pub(super) fn decode(text: impl AsRef<[u8]>, wanted: impl Fn(u8) -> bool) -> Vec<u8> {
+pub(crate) fn decode(text: impl AsRef<[u8]>, wanted: impl Fn(u8) -> bool) -> Vec<u8> {
     let mut rest = text.as_ref();
     let mut out = Vec::with_capacity(rest.len());
     while let Some(at) = memchr::memchr(b'%', rest) {

@@ -9,6 +9,7 @@ use super::backend::{Backend, Retry};
 use super::conditions::Conditions;
 use super::filter::Filters;
 use super::pages::Page;
+use crate::upstream::draw;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Route {
@@ -26,6 +27,8 @@ pub(crate) struct Route {
     /// From a request's head to the end of its response.
     pub(crate) request_timeout: Option<Duration>,
     pub(crate) retry: Option<Retry>,
+    /// If there are any, each request is given to one of these instead, drawn by weight.
+    pub(crate) shares: Vec<(u32, Arc<Route>)>,
 }
 
 impl Route {
@@ -40,7 +43,12 @@ impl Route {
             send_timeout: Duration::from_secs(60),
             request_timeout: None,
             retry: None,
+            shares: Vec::new(),
         }
+    }
+
+    pub(crate) fn draw(self: &Arc<Self>) -> &Arc<Self> {
+        draw(&self.shares).unwrap_or(self)
     }
 }
 

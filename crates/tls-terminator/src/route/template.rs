@@ -31,6 +31,7 @@ pub(crate) enum Variable {
     RequestId,
     RequestUri,
     EscapedRequestUri,
+    RewrittenUri,
     Uri,
     Args,
     IsArgs,
@@ -149,6 +150,7 @@ impl Variable {
             "request_id" | "req_id" => Self::RequestId,
             "request_uri" => Self::RequestUri,
             "escaped_request_uri" => Self::EscapedRequestUri,
+            "rewritten_uri" => Self::RewrittenUri,
             "uri" | "document_uri" => Self::Uri,
             "args" | "query_string" => Self::Args,
             "is_args" => Self::IsArgs,
@@ -177,7 +179,7 @@ impl Variable {
 
     fn form(&self) -> Form {
         match self {
-            Self::RequestUri | Self::IsArgs => Form::Target,
+            Self::RequestUri | Self::RewrittenUri | Self::IsArgs => Form::Target,
             Self::Uri | Self::Group(..) => Form::Path,
             Self::Args => Form::Query,
             Self::Arg(_) | Self::EscapedRequestUri => Form::Escaped,

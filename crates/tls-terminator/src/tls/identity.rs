@@ -118,7 +118,7 @@ impl Identity {
     }
 
     /// Of two with one type of key, the one that is valid now and for longest serves.
-    fn join(self: &Arc<Self>, certificates: &mut Certificates) {
+    pub(crate) fn join(self: &Arc<Self>, certificates: &mut Certificates) {
         let rank = |identity: &Self| (identity.not_before <= unix_now(), identity.not_after);
         match certificates.iter_mut().find(|rival| rival.key_type == self.key_type) {
             Some(rival) if rank(self) > rank(rival) => *rival = Arc::clone(self),

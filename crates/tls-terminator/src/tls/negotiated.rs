@@ -1,7 +1,7 @@
 //! What a handshake settled. It outlives the SSL object.
 
 use openssl::ssl::{SslRef, SslVersion};
-use openssl::x509::X509Ref;
+use openssl::x509::{X509Ref, X509VerifyResult};
 
 use super::client_auth::Fingerprint;
 use super::client_identity::ClientIdentity;
@@ -33,6 +33,7 @@ impl Negotiated {
         client_policy: Option<Fingerprint>,
     ) -> Result<Self, Failure> {
         let mut client = match (ssl.peer_certificate(), ssl.session()) {
+            _ if ssl.verify_result() != X509VerifyResult::OK => None,
             (Some(certificate), _) => Some(ClientIdentity::of(&certificate)?),
             (None, Some(session)) => vouched::client(session).map_err(|_| {
                 Failure::new(Reason::Internal, "the client's identity in its ticket cannot be read")

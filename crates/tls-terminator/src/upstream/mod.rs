@@ -5,6 +5,7 @@ mod check;
 mod endpoint;
 mod queue;
 mod resolve;
+mod split;
 mod transport;
 mod turn;
 
@@ -18,6 +19,7 @@ pub(crate) use self::candidates::{Candidates, Wish};
 pub(crate) use self::check::{HealthCheck, Question};
 pub(crate) use self::endpoint::{Endpoint, Lease, stable_hash};
 use self::queue::Queue;
+pub(crate) use self::split::draw;
 pub(crate) use self::transport::{BackendTls, Protocol};
 use self::turn::Turn;
 use crate::address::Address;
@@ -83,6 +85,8 @@ pub(crate) struct Upstream {
     /// Among the addresses, and among the backups.
     turns: [Turn; 2],
     queue: Option<Arc<Queue>>,
+    /// Of one made by [`split`](Self::split).
+    shares: Vec<(u32, Arc<Upstream>)>,
 }
 
 impl Upstream {
@@ -90,7 +94,7 @@ impl Upstream {
         let addresses = spec.addresses.iter().chain(&spec.backups);
         let endpoints = addresses.map(|address| Endpoint::shared(&spec.name, address)).collect();
         let queue = spec.max_conns.map(|_| Queue::shared(&spec.name));
-        Arc::new(Self { spec, endpoints, turns: [Turn::new(), Turn::new()], queue })
+        Arc::new(Self { spec, endpoints, turns: [Turn::new(), Turn::new()], queue, shares: Vec::new() })
     }
 
     /// Connects to the first of the [`candidates`](Self::candidates) that answers.

@@ -27,6 +27,8 @@ pub(crate) struct NamedPort {
     pub(crate) name: String,
     pub(crate) port: u16,
     protocol: Protocol,
+    #[serde(rename = "appProtocol")]
+    pub(crate) app_protocol: String,
 }
 
 #[derive(Default, PartialEq, Deserialize)]

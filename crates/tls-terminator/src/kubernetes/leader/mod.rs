@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::lease::Lease;
-use super::{Controller, ticket_keys};
+use super::{Controller, gateway, ticket_keys};
 use crate::metrics::METRICS;
 
 /// The pause after a write that failed.
@@ -30,6 +30,7 @@ pub(super) async fn campaign(controller: &Controller) -> Infallible {
             tokio::select! {
                 () = lease.hold(won) => {}
                 never = status::write(controller) => match never {},
+                never = gateway::write(controller) => match never {},
                 never = events::write(controller) => match never {},
                 never = ticket_keys::rotate(api, &args.ticket_secret, controller.ticket_rotation) => match never {},
             }

@@ -84,11 +84,13 @@ unsafe extern "C" fn judge(context: *mut sys::X509_STORE_CTX, _: *mut c_void) ->
         };
         let ssl = context.ex_data(X509StoreContext::ssl_idx().ok()?)?;
         let check = check(ssl)?;
-        let verdict = check.policy.upgrade()?.judge(leaf, sent, ssl.security_level());
-        check.outcome.set((leaf.to_owned(), verdict)).ok().map(|()| verdict)
+        let policy = check.policy.upgrade()?;
+        let verdict = policy.judge(leaf, sent, ssl.security_level());
+        check.outcome.set((leaf.to_owned(), verdict)).ok().map(|()| (verdict.err(), policy.spec.forgiving))
     });
-    let fault = verdict.ok().flatten().unwrap_or(Err(Fault::INTERNAL)).err();
+    // A fault that is forgiven stays as the verify result, which keeps anyone from vouching for the certificate.
+    let (fault, is_forgiven) = verdict.ok().flatten().unwrap_or((Some(Fault::INTERNAL), false));
     // SAFETY: the caller's promise.
     unsafe { sys::X509_STORE_CTX_set_error(context, fault.map_or(sys::X509_V_OK, |fault| fault.0)) };
-    fault.is_none().into()
+    (fault.is_none() || is_forgiven).into()
 }

@@ -39,6 +39,8 @@ pub(crate) type Fingerprint = [u8; 32];
 pub(crate) struct ClientAuthSpec {
     /// A client may give no certificate. One that it does give is checked all the same.
     pub(crate) optional: bool,
+    /// A client whose certificate fails is let in too, as if it had given none.
+    pub(crate) forgiving: bool,
     /// If it has any CRL, the issuer of each client certificate must have a current one.
     pub(crate) trust: Trust,
     pub(crate) allow: Allow,
@@ -185,8 +187,9 @@ pub(super) fn uri_matches(pattern: &str, uri: &str) -> bool {
 
 fn fingerprint(spec: &ClientAuthSpec) -> Result<Fingerprint, ErrorStack> {
     let texts = |list: &[String]| list.iter().map(|text| text.as_bytes().to_vec()).collect();
+    let forgiving = if spec.forgiving { " forgiving" } else { "" };
     let lists: [Vec<Vec<u8>>; 6] = [
-        vec![format!("{} {:?}", spec.optional, spec.max_depth).into_bytes()],
+        vec![format!("{} {:?}{forgiving}", spec.optional, spec.max_depth).into_bytes()],
         spec.trust
             .authorities
             .iter()

@@ -88,6 +88,7 @@ impl Context<'_> {
             Variable::Method => self.head.method.as_str(),
             Variable::RequestId => return Some(self.request_id().as_bytes().into()),
             Variable::RequestUri => return Some(shown(self.target_as_sent())),
+            Variable::RewrittenUri => return Some(shown(&self.head.uri)),
             Variable::EscapedRequestUri => {
                 let mut out = Vec::new();
                 percent_encode(&mut out, &self.value(&Variable::RequestUri), b"");

@@ -48,6 +48,10 @@ pub(super) fn admit(
     {
         return Err(Failure::Misdirected.into());
     }
+    if session.client.tls.as_ref().is_some_and(|tls| router.is_misdirected(tls.server_name.as_deref(), &name))
+    {
+        return Err(Failure::Misdirected.into());
+    }
     let hop = Hop::of(head, has_body)?;
     let origin = session.peer.screen(&mut head.headers, &router.settings.trusted_proxies);
     if let Some(line) = &mut account.line {
@@ -60,7 +64,7 @@ pub(super) fn admit(
         None => without_tls(&router.settings, route.map(AsRef::as_ref), &name, origin, head),
     };
     let Some(route) = route else { return verdict.and(Err(Failure::NoRoute.into())) };
-    let route = session.worker.routes.get(route);
+    let route = session.worker.routes.get(route.draw());
     account.route = Some(Rc::clone(&route));
     session.peer.describe(&mut head.headers, origin, host);
     Ok(Admitted { route, origin, hop, verdict })

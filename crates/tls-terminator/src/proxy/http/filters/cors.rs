@@ -10,11 +10,11 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use super::response::{Response, Stop};
 use crate::proxy::http::context::Context;
 use crate::proxy::http::message::headers::lists;
-use crate::route::Cors;
+use crate::route::{Cors, CorsDialect};
 
 /// Answers a preflight from an origin that is allowed. Any other request goes on.
 pub(super) fn preflight(rule: &Cors, cx: &Context<'_>) -> Result<(), Stop> {
-    if is_preflight(cx) && allowed_origin(rule, cx).is_some() {
+    if is_preflight(cx) && (rule.dialect == CorsDialect::Gateway || allowed_origin(rule, cx).is_some()) {
         return Err(Stop::Respond(Response::page(StatusCode::NO_CONTENT).into()));
     }
     Ok(())
@@ -58,7 +58,9 @@ fn is_preflight(cx: &Context<'_>) -> bool {
 }
 
 fn allows_all(rule: &Cors) -> bool {
-    rule.origins.iter().any(|origin| origin == "*")
+    // Browsers take no `*` for a request with credentials.
+    let must_echo = rule.dialect == CorsDialect::Gateway && rule.credentials;
+    !must_echo && rule.origins.iter().any(|origin| origin == "*")
 }
 
 fn allowed_origin(rule: &Cors, cx: &Context<'_>) -> Option<HeaderValue> {
@@ -71,6 +73,11 @@ fn allowed_origin(rule: &Cors, cx: &Context<'_>) -> Option<HeaderValue> {
         !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     };
     let covers = |allowed: &String| match allowed.split_once('*') {
+        Some(("", "")) => true,
+        Some((scheme, parent)) if rule.dialect == CorsDialect::Gateway => {
+            let labels = text.strip_prefix(scheme).and_then(|rest| rest.strip_suffix(parent));
+            labels.is_some_and(|labels| labels.split('.').all(is_label))
+        }
         Some((scheme, parent)) => {
             text.strip_prefix(scheme).and_then(|rest| rest.strip_suffix(parent)).is_some_and(is_label)
         }

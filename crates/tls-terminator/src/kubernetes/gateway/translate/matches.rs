@@ -1,0 +1,130 @@
+//! A rule's matches, as paths and conditions.
+
+use http::HeaderName;
+
+use crate::kubernetes::gateway::objects::route::{Comparison, GrpcMethod, Match, Method, Rule};
+use crate::route::{Conditions, PathMatch, PathRegex, Test};
+
+pub(super) struct Matcher {
+    pub(super) path: PathMatch,
+    pub(super) conditions: Conditions,
+    /// The part that is wrong takes in all that it might have meant, so that no broader rule gets those requests.
+    pub(super) fault: Option<String>,
+}
+
+pub(super) fn of(rule: &Rule) -> Vec<Matcher> {
+    match &*rule.matches {
+        [] => vec![Matcher::new(&Match::default())],
+        matches => matches.iter().map(Matcher::new).collect(),
+    }
+}
+
+impl Matcher {
+    fn new(spec: &Match) -> Self {
+        let mut matcher =
+            Self { path: PathMatch::prefix("/"), conditions: Conditions::default(), fault: None };
+        spec.path.iter().for_each(|path| matcher.set_path(&path.r#type, &path.value));
+        match &spec.method {
+            Some(Method::Grpc(method)) => matcher.set_grpc(method),
+            Some(Method::Http(method)) => match method.parse() {
+                Ok(method) => matcher.conditions.methods.push(method),
+                Err(_) => matcher.fault = Some(format!("{method:?} is not a method")),
+            },
+            None => {}
+        }
+        for header in &spec.headers {
+            match HeaderName::try_from(&*header.name) {
+                // Of names that differ only in case, the first counts.
+                Ok(name) if matcher.conditions.headers.iter().any(|(other, _)| *other == name) => {}
+                Ok(name) => {
+                    let test = matcher.test(header);
+                    matcher.conditions.headers.push((name, test));
+                }
+                Err(_) => matcher.fault = Some(format!("{:?} is not a header name", header.name)),
+            }
+        }
+        for parameter in &spec.query_params {
+            let test = matcher.test(parameter);
+            matcher.conditions.query.push((parameter.name.to_string(), test));
+        }
+        matcher
+    }
+
+    fn set_path(&mut self, kind: &str, text: &str) {
+        let path = match kind {
+            "Exact" => Ok(PathMatch::exact(text)),
+            "PathPrefix" => Ok(PathMatch::prefix(text)),
+            "RegularExpression" => Test::regex(text)
+                .and_then(|_| PathRegex::new(&format!("(?-i:{text})$")))
+                .map(PathMatch::Regex),
+            _ => Err(format!("a path cannot be matched by {kind}")),
+        };
+        self.path = path.unwrap_or_else(|fault| {
+            self.fault = Some(fault);
+            PathMatch::stem(certain_start(text), text.len())
+        });
+    }
+
+    fn set_grpc(&mut self, GrpcMethod { r#type, service, method }: &GrpcMethod) {
+        let any = |part: &str, text: String| if part.is_empty() { "[^/]+".to_owned() } else { text };
+        match (&**r#type, &**service, &**method) {
+            (_, "", "") => {}
+            ("Exact", service, "") => self.set_path("PathPrefix", &format!("/{service}")),
+            ("Exact", "", method) => {
+                self.set_path("RegularExpression", &format!("/[^/]+/{}", regex::escape(method)))
+            }
+            ("Exact", service, method) => self.set_path("Exact", &format!("/{service}/{method}")),
+            (kind, service, method) => {
+                let [service, method] = [service, method].map(|part| any(part, format!("(?:{part})")));
+                self.set_path(kind, &format!("/{service}/{method}"));
+            }
+        }
+    }
+
+    fn test(&mut self, Comparison { r#type, name, value }: &Comparison) -> Test {
+        let test = match &**r#type {
+            "Exact" => Ok(Test::Equals(value.to_string())),
+            "RegularExpression" => Test::regex(value).and_then(|_| Test::regex(&format!("^(?:{value})$"))),
+            other => Err(format!("{name} cannot be matched by {other}")),
+        };
+        test.unwrap_or_else(|fault| {
+            self.fault = Some(fault);
+            Test::Present
+        })
+    }
+}
+
+/// What every path that a broken pattern might have meant starts with.
+fn certain_start(pattern: &str) -> &str {
+    let pattern = pattern.trim_start_matches('^');
+    let mut depth = 0_usize;
+    let has_branches = pattern.chars().any(|letter| {
+        depth = (depth + usize::from(letter == '(')).saturating_sub(usize::from(letter == ')'));
+        letter == '|' && depth == 0
+    });
+    let end = pattern.find(|letter: char| !letter.is_ascii_alphanumeric() && !"/-_".contains(letter));
+    match end {
+        _ if has_branches => "",
+        Some(end) if pattern[end..].starts_with(['?', '*', '{']) => &pattern[..end.saturating_sub(1)],
+        Some(end) => &pattern[..end],
+        None => pattern,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broken_pattern_keeps_all_that_it_could_have_matched() {
+        for (pattern, start) in [
+            ("^/admin/(?!x)", "/admin/"),
+            ("/admins?/(", "/admin"),
+            ("/a/(b|c", "/a/"),
+            ("/a(?=x)|/b", ""),
+            ("*", ""),
+        ] {
+            assert_eq!(certain_start(pattern), start, "{pattern}");
+        }
+    }
+}
