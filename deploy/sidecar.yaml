@@ -55,6 +55,14 @@ spec:
     # Yours. Have it listen on 127.0.0.1 only, so that nothing gets round the sidecar.
     - name: app
       image: your-application
+      # Requests go on arriving until every proxy has heard that the pod is leaving. Needs Kubernetes 1.30.
+      lifecycle:
+        preStop:
+          sleep: {seconds: 10}
+      # Through the sidecar, which is ready before the application is. If yours does not speak HTTP, use an exec probe.
+      readinessProbe:
+        httpGet: {scheme: HTTPS, path: /, port: 8443}
+        periodSeconds: 2
       securityContext:
         allowPrivilegeEscalation: false
         capabilities:

@@ -95,7 +95,7 @@ run_suite() {
     on_node "$TOOLS/gateway-api/conformance" -test.v -test.parallel=8 -test.timeout=1h \
         -test.run="TestConformance${names:+/^($names)\$}" --gateway-class=tls-terminator \
         --conformance-profiles=GATEWAY-HTTP,GATEWAY-GRPC,GATEWAY-TLS --cleanup-base-resources=false \
-        --usable-address=10.96.0.77 --unusable-address=198.51.100.1 --report-output="$report" \
+        --usable-address=10.98.0.77 --unusable-address=198.51.100.1 --report-output="$report" \
         --organization=tls-terminator --project=tls-terminator --version="$version" \
         --url=unpublished --contact=unpublished "${flags[@]}" >"$log" 2>&1
 }

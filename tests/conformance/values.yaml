@@ -3,3 +3,6 @@ minReadySeconds: 0
 drain:
   delaySeconds: 0
   timeoutSeconds: 1
+# The suite looks for a Gateway's infrastructure labels in the Gateway's own namespace.
+gateway:
+  aliases: true

@@ -23,6 +23,19 @@ ingressClass:
   # Two installations in one cluster need a name and a controller each.
   controller: tls-terminator.io/ingress
 
+gateway:
+  # Serve the Gateway API whenever the cluster has its CRDs. Off also drops the rights that it needs.
+  enabled: true
+  # The GatewayClass, which the chart creates if the CRDs are there, and its controllerName. Empty is tls-terminator and
+  # tls-terminator.io/gateway. With watchNamespace or another ingressClass.controller the cluster may hold several
+  # installations, and empty is then a name of this release's own.
+  className: ""
+  controllerName: ""
+  # Each Gateway gets a Service of this type, in the release's namespace. The values under `service` do not apply to it.
+  serviceType: LoadBalancer
+  # Also put an ExternalName Service beside each Gateway. It needs the right to write Services wherever Gateways are served.
+  aliases: false
+
 # Serve this namespace only, and get no rights in any other. Empty is all.
 watchNamespace: ""
 # NAMESPACE/NAME of the TLS Secret for names that have no other. Empty is a self-signed certificate.
@@ -86,7 +99,7 @@ hostPort:
     http: 80
     https: 443
 # Listen on hostPort.ports in the node's own network. For a port below 1024 the pod runs as root,
-# with NET_BIND_SERVICE as its only capability.
+# with NET_BIND_SERVICE as its only capability. Each port of a Gateway also takes one of the node's, from 20000 to 29999.
 hostNetwork: false
 # Health checks and metrics. With hostNetwork, whoever reaches the node reaches this.
 adminPort: 9090

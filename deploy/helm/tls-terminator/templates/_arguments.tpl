@@ -22,6 +22,16 @@
 {{- else }}
 - --publish-service={{ .Release.Namespace }}/{{ $name }}
 {{- end }}
+{{- with include "tls-terminator.gateway" . | fromYaml }}
+- {{ printf "--gateway-controller-name=%s" .controllerName | quote }}
+- --gateway-service-type={{ .serviceType }}
+- --gateway-pods={{ include "tls-terminator.selector" $ | replace ": " "=" | replace "\"" "" | replace "\n" "," }}
+{{- if ($.Values.gateway).aliases }}
+- --gateway-aliases
+{{- end }}
+{{- else }}
+- --no-gateway-api
+{{- end }}
 {{- with .Values.watchNamespace }}
 - --watch-namespace={{ . }}
 {{- end }}

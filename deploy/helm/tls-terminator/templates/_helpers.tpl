@@ -32,6 +32,22 @@ labels:
 {{ .Values.kind | default "Deployment" }}
 {{- end }}
 
+{{/* The values under `gateway`, with their defaults filled in. Nothing if it is off. */}}
+{{- define "tls-terminator.gateway" -}}
+{{- $given := .Values.gateway | default dict }}
+{{- if dig "enabled" true $given }}
+{{- $class := "tls-terminator" }}
+{{- $controller := "tls-terminator.io/gateway" }}
+{{- if or .Values.watchNamespace (ne .Values.ingressClass.controller "tls-terminator.io/ingress") }}
+{{- $class = include "tls-terminator.clusterName" . }}
+{{- $controller = printf "%s/%s" $controller $class }}
+{{- end -}}
+className: {{ $given.className | default $class | quote }}
+controllerName: {{ $given.controllerName | default $controller | quote }}
+serviceType: {{ $given.serviceType | default "LoadBalancer" }}
+{{- end }}
+{{- end }}
+
 {{/* The node's ports that a pod takes, by name. Usually there are none. */}}
 {{- define "tls-terminator.hostPorts" -}}
 {{- if or .Values.hostNetwork (.Values.hostPort).enabled -}}
