@@ -1,6 +1,6 @@
 //! Reloads and drains, as a client with an open connection sees them.
 
-use test_support::{Authority, Client, Signal, Upstream, eventually, http_response};
+use test_support::{Authority, Client, Signal, Terminator, Upstream, eventually, http_response};
 
 use crate::bodies::two_part_stream;
 use crate::frames::{DATA, END_HEADERS, END_STREAM, GOAWAY, Http2};
@@ -75,4 +75,22 @@ fn a_drain_finishes_requests_and_tells_each_client_to_leave() {
     assert!(busy.is_closed() && http2.ends());
     drop((busy, http2));
     assert!(rig.terminator.wait().success());
+}
+
+#[test]
+fn during_the_drain_delay_a_kept_connection_ends_with_its_next_response() {
+    let upstream = Upstream::http("ok");
+    let mut command = Terminator::command();
+    command.env("TLS_TERMINATOR_DRAIN_DELAY", "10m");
+    let rig = Rig::started_by(command, &format!("upstream = '{upstream}'"));
+    let (mut busy, mut quiet) = (rig.connect(), rig.connect());
+    assert_eq!([&mut busy, &mut quiet].map(|client| client.get("/", "").header("connection")), [None, None]);
+
+    rig.terminator.signal(Signal::TERM);
+    eventually("a response that closes", || {
+        busy.get("/", "").header("connection").as_deref() == Some("close")
+    });
+    assert!(busy.is_closed());
+    // Closing it sooner could have crossed this request.
+    assert_eq!(quiet.get("/", "").status, 200);
 }

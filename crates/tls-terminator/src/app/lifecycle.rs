@@ -164,6 +164,7 @@ async fn drain(process: &Process, server: &Handle, delay: Duration) {
     server.lock().status.stopping.store(true, Ordering::Release);
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
     tracing::info!(?delay, "stopping: readiness fails from now");
+    server.lock().workers.announce_drain();
     sleep(delay).await;
     if process.reuse_port {
         server.lock().leave_shared_ports();

@@ -37,6 +37,7 @@ pub(super) struct Shared {
 
 enum Command {
     Accept { socket: Duplicate, front: Arc<Front>, stop: watch::Receiver<()> },
+    AnnounceDrain,
     Drain,
 }
 
@@ -73,6 +74,12 @@ impl Workers {
             let command = Command::Accept { socket, front: Arc::clone(front), stop: stop.subscribe() };
             let _ = self.commands[self.next_acceptor].send(command);
             self.next_acceptor = (self.next_acceptor + 1) % self.commands.len();
+        }
+    }
+
+    pub(super) fn announce_drain(&self) {
+        for worker in &self.commands {
+            let _ = worker.send(Command::AnnounceDrain);
         }
     }
 
@@ -129,6 +136,7 @@ impl Thread {
         started();
         while let Some(command) = self.commands.recv().await {
             match command {
+                Command::AnnounceDrain => drain.announce(),
                 Command::Drain => drain.start(),
                 Command::Accept { socket, front, stop } => match socket.register() {
                     Ok(listening) => {

@@ -105,7 +105,10 @@ pub(super) fn answer<'a>(
         let mut download = Some(download);
         if response.status.is_informational() {
             turn.tunnel.set(download.take().map(Box::new));
-        } else if turn.may_be_sending.get() || connection.is_closing() {
+        } else if turn.may_be_sending.get()
+            || connection.is_closing()
+            || connection.session.worker.drain.is_announced()
+        {
             response.headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(Response::from_parts(response, Outgoing { download, turn: Rc::clone(turn) }))
