@@ -1,5 +1,6 @@
 //! The targets that `scripts/fuzz.sh` runs. Each has a `check`, which panics if a property fails, and `seeds`.
 
+pub use crate::kubernetes::fuzz_gateway as gateway_routes;
 pub use crate::proxy::http::fuzz_http1 as http1_response;
 pub use crate::proxy_protocol::fuzz as proxy_protocol;
 pub use crate::route::{fuzz as routes, fuzz_filters as filters};
@@ -28,6 +29,7 @@ mod tests {
         certificate_files,
         client_hello,
         filters,
+        gateway_routes,
         http1_response,
         proxy_protocol,
         records,

@@ -27,6 +27,8 @@ use tokio::time::{Instant, sleep};
 use self::api::Api;
 pub(crate) use self::args::Args;
 use self::cluster::Cluster;
+#[cfg(any(test, fuzzing))]
+pub use self::gateway::fuzz as fuzz_gateway;
 use self::ingress::Translator;
 use self::report::{Problem, Report};
 use crate::metrics::METRICS;

@@ -3,6 +3,7 @@
 //! Everything runs in network namespaces of its own, which takes root.
 
 mod cluster;
+pub mod gateway;
 mod http;
 mod network;
 pub mod objects;

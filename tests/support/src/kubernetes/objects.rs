@@ -24,7 +24,10 @@ pub fn path(object: &Value) -> String {
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
     let (version, kind) = (text("/apiVersion"), text("/kind").to_lowercase());
     let group = if version == "v1" { "api" } else { "apis" };
-    let plural = if kind.ends_with('s') { "es" } else { "s" };
+    let (kind, plural) = match kind.strip_suffix("cy") {
+        Some(stem) => (stem, "cies"),
+        None => (&*kind, if kind.ends_with('s') { "es" } else { "s" }),
+    };
     let namespace = match text("/metadata/namespace") {
         "" => String::new(),
         namespace => format!("/namespaces/{namespace}"),

@@ -5,6 +5,8 @@
 //! of the Gateway to a different port of ours.
 
 mod args;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod objects;
 mod state;
 mod translate;

@@ -1,0 +1,6 @@
+//! The Gateway API on a real API server: what its conformance suite does not try. These tests need root.
+
+mod listeners;
+mod routes;
+mod site;
+mod tls;
