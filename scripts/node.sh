@@ -83,7 +83,8 @@ load() {
     [[ -f $binary && -x $binary ]] || die "$binary is not a program"
     version=$(awk '$1 == "appVersion:" { print $2 }' "$REPO/deploy/helm/tls-terminator/Chart.yaml")
     context=$(mktemp -d "$directory/image.XXXXXX")
-    cp "$binary" "$context/built"
+    # Its bytes are copied and hashed several times on their way in.
+    strip -o "$context/built" "$binary"
     buildah bud --quiet --pull-never --isolation chroot --file "$REPO/deploy/Dockerfile" --iidfile "$context/id" \
         --build-arg BASE_IMAGE=localhost/tls-terminator-system --build-arg PREBUILT=built "$context" >/dev/null
     image=$(<"$context/id")
