@@ -43,8 +43,11 @@ supervise() {
 }
 
 start() {
-    local supervisor
+    local supervisor path
     [[ -e $TOOLS/node/images/echo.tar ]] || die "the node's tools are missing: run scripts/setup.sh"
+    for path in "$directory" "$REPO" "$TOOLS"; do
+        [[ ! $path =~ ^/(run|var/lib|var/log)/ ]] || die "a node has its own ${BASH_REMATCH[0]}, and would not see $path"
+    done
     mkdir --mode=700 "$directory"
     touch "$directory/wanted"
     setsid "$0" supervise "$directory" "$@" </dev/null >"$directory/init.log" 2>&1 &
