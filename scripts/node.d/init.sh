@@ -37,6 +37,7 @@ make_network() {
     # kube-proxy rewrites only what has a route: cluster IPs, and the addresses that balancer.sh hands out.
     ip route add 10.96.0.0/14 dev lo src "$address"
     echo 1 >/proc/sys/net/ipv4/ip_forward
+    nft --file "$here/unserved.nft"
 }
 
 # Every component is the administrator. Pods have their ServiceAccounts.
