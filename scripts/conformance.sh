@@ -15,10 +15,14 @@ TERMINATOR_BINARY names a binary to test in place of a debug build."
 node=''
 owner=()
 names=''
+levels='core|extended'
 flags=()
 while (($#)); do
     case $1 in
-    --core) flags+=('--supported-features=Gateway,ReferenceGrant,HTTPRoute,GRPCRoute,TLSRoute') ;;
+    --core)
+        levels=core
+        flags+=('--supported-features=Gateway,ReferenceGrant,HTTPRoute,GRPCRoute,TLSRoute')
+        ;;
     --keep)
         (($# > 1)) || usage
         node=$(realpath --canonicalize-missing "$2")
@@ -100,6 +104,20 @@ run_suite() {
         --url=unpublished --contact=unpublished "${flags[@]}" >"$log" 2>&1
 }
 
+# The suite itself passes however few features are claimed, and whatever it is told to skip.
+check_counts() {
+    local counts profile level least passed skipped
+    counts=$(awk '
+        $NF ~ /^(core|extended):$/ { level = substr($NF, 1, length($NF) - 1) }
+        $1 == "Passed:" || $1 == "Skipped:" { count[level] = count[level] " " $2 }
+        $1 == "name:" { for (level in count) print $2, level count[level]; delete count }' "$report")
+    while read -r profile level least; do
+        read -r _ _ passed skipped < <(grep "^$profile $level " <<<"$counts") || die "$report lacks $profile $level"
+        say "$profile $level: $passed passed, $skipped skipped"
+        ((passed >= least && skipped == 0)) || die "at least $least must pass, and none be skipped; see $report"
+    done < <(grep -wE "$levels" tests/conformance/least-passed.txt)
+}
+
 set_up
 binary=${TERMINATOR_BINARY:-}
 if [[ ! $binary ]]; then
@@ -127,4 +145,5 @@ passed=$(grep -cE '^    --- PASS' "$log") || die "no test ran; see $log"
 for name in ${names//|/ }; do
     grep -qE "^    --- PASS: TestConformance/$name " "$log" || die "$name is not a test, or needs a feature that is not claimed"
 done
+[[ $names ]] || check_counts
 say "$passed tests passed; the report is $report"

@@ -10,6 +10,10 @@ scripts/setup.sh
 say "all tests, on libqat 24.02"
 cargo test --workspace --locked
 
+# With the binary that the tests have just run, before a build with other features replaces it.
+say "the Gateway API's conformance suite"
+TERMINATOR_BINARY=${TERMINATOR_BINARY:-${CARGO_TARGET_DIR:-target}/debug/tls-terminator} scripts/conformance.sh
+
 # The same workspace-wide build, so nothing is compiled again.
 say "the QAT tests, on libqat 26.08"
 QAT_MODEL_LIBQAT=26.08 cargo test --workspace --locked --test '*qat*'

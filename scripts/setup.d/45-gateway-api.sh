@@ -34,5 +34,7 @@ if [[ $sources != "$(cat "$gateway_api/built" 2>/dev/null)" ]]; then
     export CGO_ENABLED=0 GOGC=400
     go build -C "$module" "${quickly[@]}" -o "$gateway_api/echo-basic" sigs.k8s.io/gateway-api/conformance/echo-basic
     go test -C "$module" "${quickly[@]}" -c -vet=off -o "$gateway_api/conformance"
+    # Here, since with any other flags it would compile everything again.
+    go vet -C "$module" "${quickly[@]}"
     echo "$sources" >"$gateway_api/built"
 fi
