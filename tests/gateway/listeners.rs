@@ -84,3 +84,45 @@ fn a_gateway_that_is_wrong_for_a_moment_keeps_its_address() {
     site.wait_for(&site.gateway("edge", &[listener("HTTP", 80)]), "", ("Programmed", "Programmed"));
     assert_eq!(uid(), before);
 }
+
+#[test]
+fn a_listener_in_conflict_keeps_its_name_from_a_broader_one_and_ports_have_a_limit() {
+    let site = Site::new("conflict");
+    let _pod = site.backend("app");
+    let listeners: Vec<_> = (80..140).map(|port| listener("HTTP", port)).collect();
+    let allowed = json!({ "namespaces": { "from": "Same" } });
+    site.put(
+        "Gateway",
+        "edge",
+        json!({ "gatewayClassName": site.name, "listeners": listeners, "allowedListeners": allowed }),
+    );
+    let mut listeners: Vec<_> = (140..181).map(|port| listener("HTTP", port)).collect();
+    listeners.push(json!({ "name": "odd", "protocol": "TLS", "port": 80, "hostname": "odd.test", "tls": { "mode": "Passthrough" } }));
+    let set =
+        site.put("ListenerSet", "more", json!({ "parentRef": { "name": "edge" }, "listeners": listeners }));
+    site.route("all", &[], &[rule("/", "app")]);
+    site.wait_for(&set, "/listeners/39", ("Programmed", "Programmed"));
+    site.wait_for(&set, "/listeners/40", ("Accepted", "PortUnavailable"));
+    site.wait_for(&set, "/listeners/41", ("Conflicted", "ProtocolConflict"));
+    wait_for_outcome(site.port(80), "a.test/", "app");
+    wait_for_outcome(site.port(80), "odd.test/", "404");
+}
+
+#[test]
+fn two_gateways_that_were_given_one_port_are_parted() {
+    let site = Site::new("contest");
+    for name in ["edge", "rival"] {
+        site.gateway(name, &[listener("HTTP", 80)]);
+    }
+    let targets = || ["edge", "rival"].map(|name| gateway::target(site.cluster, site.name, name, 80));
+    let [shared, _] = targets();
+    let mut service = gateway::fronts(site.cluster, site.name, "rival").remove(0);
+    service["spec"]["ports"][0]["targetPort"] = shared.port().into();
+    service["metadata"]["resourceVersion"].take();
+    (service["apiVersion"], service["kind"]) = (json!("v1"), json!("Service"));
+    site.cluster.expect("PUT", &objects::path(&service), &service);
+    eventually("two open ports", || {
+        let [one, other] = targets();
+        one != other && [one, other].iter().all(|address| TcpStream::connect(address).is_ok())
+    });
+}

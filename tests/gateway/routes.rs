@@ -136,3 +136,31 @@ fn a_route_follows_the_labels_of_its_namespace_and_the_pods_of_its_service() {
     label("other");
     wait_for_outcome(site.port(80), "x.y.a.test/", "404");
 }
+
+#[test]
+fn patterns_have_a_limit_and_a_broken_one_outranks_what_it_would_have() {
+    let site = Site::new("patterns");
+    let _pod = site.backend("app");
+    site.gateway("edge", &[listener("HTTP", 80)]);
+    let by_pattern = |value| {
+        with(
+            rule("/", "app"),
+            "matches",
+            json!([{ "path": { "type": "RegularExpression", "value": value } }]),
+        )
+    };
+    site.route("ranks", &["a.test"], &[by_pattern("/admin/.*"), by_pattern("/admin/x(?!y)")]);
+    wait_for_outcome(site.port(80), "a.test/admin/a", "app");
+    wait_for_outcome(site.port(80), "a.test/admin/x", "500");
+
+    let headers: Value = (0..16)
+        .map(|name| json!({ "type": "RegularExpression", "name": format!("h{name}"), "value": "a+" }))
+        .collect();
+    let many = with(rule("/", "app"), "matches", vec![json!({ "headers": headers }); 17].into());
+    let refusal = site.wait_for(
+        &site.route("many", &["b.test"], &[many]),
+        "/parents/0",
+        ("Accepted", "UnsupportedValue"),
+    );
+    assert!(refusal["message"].as_str().unwrap().contains("256 regular expressions"), "{refusal}");
+}

@@ -137,3 +137,46 @@ fn a_tls_route_shares_its_connections_by_weight() {
     });
     assert_eq!(pods[2].accepted(), 0);
 }
+
+#[test]
+fn a_crl_counts_in_der_and_one_that_is_damaged_lets_nobody_in() {
+    let site = Site::new("revoked");
+    let (_pod, issuer) = (site.backend("app"), Authority::root());
+    let [good, revoked] = ["good", "revoked"].map(|name| issuer.named(name));
+    site.bundle("bare", json!({ "ca.crt": issuer.cert_pem() }));
+    let listed = |base64: &str| {
+        let mut map = objects::named("ConfigMap", site.name, "listed");
+        (map["data"], map["binaryData"]) =
+            (json!({ "ca.crt": issuer.cert_pem() }), json!({ "ca.crl": base64 }));
+        site.apply(map);
+    };
+    let der: String = issuer.crl(&[&revoked]).lines().filter(|line| !line.starts_with('-')).collect();
+    listed(&der);
+    site.apply(objects::tls_secret(site.name, "tls", &site.authority.named("a.test")));
+    let validation = json!({ "caCertificateRefs": [bundle("bare")[0], bundle("listed")[0]] });
+    let tls = json!({ "frontend": { "default": { "validation": validation } } });
+    let spec = json!({ "gatewayClassName": site.name, "listeners": [secure("HTTPS", &["tls"])], "tls": tls });
+    let edge = site.put("Gateway", "edge", spec);
+    let gets_in =
+        |identity| https(site.port(443), &Client::new(&site.authority).identity(identity), "a.test").is_ok();
+    site.wait_for(&edge, "/listeners/0", ("Programmed", "Programmed"));
+    assert_eq!([&good, &revoked].map(gets_in), [true, false]);
+    listed(&der[..40]);
+    site.wait_for(&edge, "/listeners/0", ("Accepted", "NoValidCACertificate"));
+    assert_eq!([&good, &revoked].map(gets_in), [false, false]);
+}
+
+#[test]
+fn a_policy_for_a_mistyped_port_keeps_plaintext_from_its_service() {
+    let site = Site::new("astray");
+    let pod = site.backend("app");
+    let targets = json!([{ "group": "", "kind": "Service", "name": "app", "sectionName": "wbe" }]);
+    let validation = json!({ "hostname": "app.test", "wellKnownCACertificates": "System" });
+    let policy =
+        site.put("BackendTLSPolicy", "app", json!({ "targetRefs": targets, "validation": validation }));
+    site.gateway("edge", &[listener("HTTP", 80)]);
+    site.route("all", &[], &[rule("/", "app")]);
+    site.wait_for(&policy, "/ancestors/0", ("Accepted", "TargetNotFound"));
+    wait_for_outcome(site.port(80), "a.test/", "500");
+    assert_eq!(pod.accepted(), 0);
+}

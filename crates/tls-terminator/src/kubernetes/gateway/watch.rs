@@ -49,13 +49,16 @@ pub(crate) async fn follow(controller: &Controller) -> Infallible {
     select_all(watches).await.0
 }
 
-/// Until then nothing else is watched, and nothing is logged.
+/// Until then nothing else is watched.
 async fn await_crds(controller: &Controller) {
     loop {
         let classes = controller.api.collection_of(&Kind::Class.resource(), None);
         match classes.list(&ListParams::default().limit(1)).await {
             Ok(_) => return tracing::info!("the cluster has the Gateway API"),
             Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {
+                if status.code == 403 && !controller.gateways.is_known() {
+                    tracing::warn!(error = status.message, "no Gateway is served until this is allowed");
+                }
                 Kind::ALL.into_iter().for_each(|kind| note(controller, kind, Access::Absent));
             }
             // The other watches report an outage.

@@ -6,6 +6,8 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
 
+use crate::kubernetes::cluster::Key;
+
 #[derive(PartialEq)]
 pub(crate) struct Front {
     /// From the Gateway's port to ours.
@@ -13,11 +15,13 @@ pub(crate) struct Front {
     pub(crate) addresses: Vec<String>,
     /// Of all that we last wrote.
     pub(crate) digest: Option<String>,
+    pub(crate) gateway: Option<Key>,
 }
 
 impl Front {
     /// A label, whose value is the name of the installation's Lease.
     pub(crate) const OWNER: &str = "tls-terminator.io/gateway-controller";
+    pub(crate) const GATEWAY: &str = "tls-terminator.io/gateway";
     pub(crate) const DIGEST: &str = "tls-terminator.io/digest";
 
     pub(super) fn decode(service: &DynamicObject) -> Self {
@@ -36,6 +40,7 @@ impl Front {
             ports: ports.collect(),
             addresses: addresses.into_iter().filter_map(Value::as_str).map(str::to_owned).collect(),
             digest: service.annotations().get(Self::DIGEST).cloned(),
+            gateway: service.annotations().get(Self::GATEWAY).and_then(|key| key.parse().ok()),
         }
     }
 }

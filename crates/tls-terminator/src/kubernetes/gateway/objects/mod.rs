@@ -8,8 +8,11 @@ pub(crate) mod route;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
+use openssl::sha::sha256;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -42,8 +45,8 @@ pub(crate) struct Stored {
 /// The CAs in a ConfigMap.
 #[derive(PartialEq)]
 pub(crate) struct Bundle {
-    pub(crate) authorities: String,
-    pub(crate) crls: Option<String>,
+    pub(crate) authorities: Vec<u8>,
+    pub(crate) crls: Option<Vec<u8>>,
     pub(crate) digest: [u8; 32],
 }
 
@@ -90,6 +93,16 @@ impl Objects {
         has_changed
     }
 
+    /// Our ports that two fronts lead to, as after a race between leaders. They serve neither, and both get new ones.
+    pub(crate) fn contested_ports(&self) -> HashSet<u16> {
+        let mut seen = HashSet::new();
+        self.fronts
+            .values()
+            .flat_map(|front| front.ports.values().copied())
+            .filter(|ours| !seen.insert(*ours))
+            .collect()
+    }
+
     /// Removes all of that kind that a fresh list did not have.
     pub(crate) fn retain(&mut self, kind: Kind, listed: &HashSet<Key>) {
         let stored = self.stored.keys().filter(|(other, key)| *other == kind && !listed.contains(key));
@@ -112,9 +125,13 @@ impl Stored {
 
 impl Bundle {
     fn decode(map: DynamicObject) -> Option<Self> {
-        let field = |name| map.data["data"][name].as_str().map(str::to_owned);
+        // kubectl puts a DER file in `binaryData`.
+        let binary =
+            |name| Some(BASE64_STANDARD.decode(map.data["binaryData"][name].as_str()?).unwrap_or_default());
+        let field = |name| map.data["data"][name].as_str().map(Vec::from).or_else(|| binary(name));
         let (authorities, crls) = (field("ca.crt")?, field("ca.crl"));
-        let digest = openssl::sha::sha256(format!("{authorities:?}{crls:?}").as_bytes());
+        let digest =
+            sha256(&Vec::from_iter([&authorities].into_iter().chain(&crls).map(|it| sha256(it))).concat());
         Some(Self { authorities, crls, digest })
     }
 }

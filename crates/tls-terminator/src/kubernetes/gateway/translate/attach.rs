@@ -12,6 +12,8 @@ pub(super) struct Attachment {
     pub(super) listener: usize,
     /// An empty one stands for any.
     pub(super) hosts: Box<[Box<str>]>,
+    /// False if none of the route's rules can be served. It then only keeps their requests from other routes.
+    pub(super) counts: bool,
 }
 
 /// `None` if the parent is not ours.
@@ -55,7 +57,7 @@ pub(super) fn attach(
         let theirs = &*plan.listeners[listener].spec.hostname;
         let ours = route.hostnames.iter().map(|host| &**host).chain(route.hostnames.is_empty().then_some(""));
         let hosts: Box<[_]> = ours.filter_map(|ours| intersection(ours, theirs)).map(Box::from).collect();
-        (!hosts.is_empty()).then_some(Attachment { listener, hosts })
+        (!hosts.is_empty()).then_some(Attachment { listener, hosts, counts: true })
     };
     let attachments: Vec<_> = found.into_iter().filter_map(attachment).collect();
     if attachments.is_empty() {

@@ -136,9 +136,10 @@ impl Translator {
         statuses.extend(routes.into_iter().map(|(id, route)| (id, route.wish.clone())));
         let report = resolver.report;
 
+        let contested = objects.contested_ports();
         let ports = ports.into_iter().filter_map(|((gateway, port), contents)| {
             let name = format!("{}:{port}", plan.gateways[gateway].key);
-            Some((*ours[gateway]?.ports.get(&port)?, name, contents))
+            Some((*ours[gateway]?.ports.get(&port).filter(|ours| !contested.contains(ours))?, name, contents))
         });
         self.listen(ports, plan, args, snapshot);
         self.account(snapshot);
@@ -198,10 +199,10 @@ fn routes(
         for (key, object) in table {
             let id = (*kind, key);
             let route = memo.get_or_make(Rc::as_ptr(object).cast(), || {
-                Translated::new(id, object, plan, resolver).into()
+                Translated::new(id, object, None, plan, resolver).into()
             });
             if !route.is_current(resolver) {
-                *route = Translated::new(id, object, plan, resolver).into();
+                *route = Translated::new(id, object, route.matchers.clone(), plan, resolver).into();
             }
             routes.push(((*kind, key.clone()), Rc::clone(route)));
         }
@@ -233,9 +234,12 @@ fn gather(
                 .push((index, security.clone()));
         }
     }
+    for (index, listener) in plan.listeners.iter().enumerate().filter(|(index, _)| place(*index).is_none()) {
+        ports.entry((listener.gateway, listener.spec.port)).and_modify(|port| port.unusable.push(index));
+    }
     for (_, route) in routes {
         for (placement, (attachment, _)) in route.placements.iter().enumerate() {
-            attached[attachment.listener] += 1;
+            attached[attachment.listener] += usize::from(attachment.counts);
             if let Some(port) = place(attachment.listener).and_then(|place| ports.get_mut(&place)) {
                 port.routes.push((Same(Rc::clone(route)), placement));
             }

@@ -11,6 +11,9 @@ use crate::kubernetes::cluster::Key;
 use crate::kubernetes::gateway::objects::gateway::{self as spec, Class, ListenerSet};
 use crate::kubernetes::gateway::objects::{GROUP, Id, Kind, Object, Objects};
 
+/// Of one Gateway with its sets, since all Gateways draw on one range of ours. Cloud load balancers take no more.
+const MOST_PORTS: usize = 100;
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Protocol {
     Http,
@@ -118,6 +121,7 @@ impl<'a> Plan<'a> {
                 specs.iter().enumerate().filter(|(other, it)| *other != index && it.port == spec.port);
             let conflict = claims.conflict(spec, siblings.map(|(_, sibling)| sibling));
             let protocol = Protocol::of(spec);
+            let conflict = conflict.or_else(|| claims.take_port(spec.port).err());
             let (kinds, unknown_kind) = kinds(spec, protocol);
             self.listeners.push(Listener {
                 gateway: self.gateways.len(),
@@ -163,6 +167,14 @@ impl Protocol {
 }
 
 impl Claims<'_> {
+    fn take_port(&mut self, port: u16) -> Result<(), Fault> {
+        if self.protocols.len() == MOST_PORTS && !self.protocols.contains_key(&port) {
+            return Err(Fault::new("PortUnavailable", format!("a Gateway may have {MOST_PORTS} ports")));
+        }
+        self.protocols.entry(port).or_default();
+        Ok(())
+    }
+
     fn conflict<'s>(
         &self,
         spec: &spec::Listener,

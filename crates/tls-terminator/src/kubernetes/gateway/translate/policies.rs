@@ -35,6 +35,8 @@ pub(super) struct Policy<'a> {
     sources: Sources<'a>,
     /// Why it is not accepted.
     refusal: Option<Fault>,
+    /// It names a port that its Service lacks.
+    is_astray: bool,
     /// Those with a route to one of its Services.
     gateways: BTreeSet<usize>,
 }
@@ -47,10 +49,12 @@ impl<'a> Policies<'a> {
         for (key, object) in objects {
             let references = ((Kind::Policy, key), &object.spec.validation.ca_certificate_refs[..]);
             let sources = authorities.sources(input, references, "InvalidKind", report);
-            let mut refusal = None;
+            let (mut refusal, mut is_astray) = (None, false);
             for target in object.spec.target_refs.iter().filter(|target| target.is("", "Service")) {
                 let (service, port) = (key.sibling(&target.name), target.section_name.as_deref());
-                refusal = refusal.or(missing_port(input, &service, target));
+                let missing = missing_port(input, &service, target);
+                is_astray |= missing.is_some();
+                refusal = refusal.or(missing);
                 let rivals = policies.targeting.entry(service).or_default();
                 if let Some((winner, _)) =
                     rivals.iter().find(|(other, it)| *it == port && *other < policies.all.len())
@@ -60,22 +64,25 @@ impl<'a> Policies<'a> {
                 }
                 rivals.push((policies.all.len(), port));
             }
-            policies.all.push(Policy { key, object, sources, refusal, gateways: BTreeSet::new() });
+            policies.all.push(Policy { key, object, sources, refusal, is_astray, gateways: BTreeSet::new() });
         }
         policies
     }
 
-    /// One that names the port beats one for the whole Service.
+    /// One that names the port beats one for the whole Service. One that names a missing port may have meant this one.
     pub(super) fn governing(
         &mut self,
         service: &Key,
         port: &str,
         gateway: Option<usize>,
-    ) -> Option<&mut Policy<'a>> {
+    ) -> Option<Result<&mut Policy<'a>, Fault>> {
         let rivals = self.targeting.get(service)?;
         rivals.iter().for_each(|(policy, _)| self.all[*policy].gateways.extend(gateway));
         let first = |wanted| rivals.iter().find(|(_, it)| *it == wanted);
-        Some(&mut self.all[first(Some(port)).or(first(None))?.0])
+        let astray = || rivals.iter().find(|(policy, _)| self.all[*policy].is_astray);
+        let (policy, named) = *first(Some(port)).or(first(None)).or_else(astray)?;
+        let policy = &mut self.all[policy];
+        Some(if named.is_none_or(|named| named == port) { Ok(policy) } else { Err(policy.failure()) })
     }
 
     pub(super) fn wishes<'p>(&'p self, plan: &'p Plan<'_>) -> impl Iterator<Item = (Id, Rc<Wish>)> {
@@ -117,8 +124,12 @@ impl Policy<'_> {
         });
         made.clone().map_err(|fault| {
             self.refusal.get_or_insert(fault);
-            Fault::new("BackendNotFound", format!("the BackendTLSPolicy {} cannot be applied", self.key))
+            self.failure()
         })
+    }
+
+    fn failure(&self) -> Fault {
+        Fault::new("BackendNotFound", format!("the BackendTLSPolicy {} cannot be applied", self.key))
     }
 
     fn connector(&self) -> Result<Connector, Fault> {

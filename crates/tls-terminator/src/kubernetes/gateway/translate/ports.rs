@@ -22,6 +22,8 @@ pub(super) struct Port {
     pub(super) revision: u64,
     /// By their indices in the plan.
     pub(super) listeners: Vec<(usize, Security)>,
+    /// Those that are in conflict, or of a protocol that we lack.
+    pub(super) unusable: Vec<usize>,
     /// Oldest first, each with the index of its placement here.
     pub(super) routes: Vec<(Same<Rc<Translated>>, usize)>,
 }
@@ -45,7 +47,7 @@ impl Port {
     ) -> Result<Listener, SetupError> {
         // Even a listener that cannot serve keeps its names from a broader one.
         let mut owners = NameMap::spanning();
-        for (index, _) in &self.listeners {
+        for index in self.unusable.iter().chain(self.listeners.iter().map(|(index, _)| index)) {
             owners.set(pattern(&plan.listeners[*index].spec.hostname), *index);
         }
         let settings = Settings { trusted_proxies: args.trusted_proxies.clone(), ..Settings::default() };
@@ -55,6 +57,9 @@ impl Port {
             passed: NameMap::spanning(),
             certificates: NameMap::spanning(),
         };
+        for index in &self.unusable {
+            tables.passed.set(pattern(&plan.listeners[*index].spec.hostname), Some(Upstream::nowhere()));
+        }
         let (mut serving, mut protocols, mut clients) = (Vec::new(), Vec::new(), None);
         for (index, security) in &self.listeners {
             let listener = &plan.listeners[*index];

@@ -126,7 +126,7 @@ impl<'a> Resolver<'a> {
             upstream: Same(upstream),
             is_http2: port
                 .is_some_and(|port| HTTP2.iter().any(|name| port.app_protocol.eq_ignore_ascii_case(name))),
-            tls: policy.map(|policy| policy.tls(identity, &mut self.kept.connectors).map(Same)).transpose(),
+            tls: policy.map(|policy| policy?.tls(identity, &mut self.kept.connectors).map(Same)).transpose(),
         })
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::attach::{Attachment, attach};
 use super::condition::{Fault, Wish, condition, stating};
 use super::filters::{self, Entrance};
-use super::matches::{self, Matcher};
+use super::matches::{self, Matcher, Matchers};
 use super::permission;
 use super::plan::{Plan, Protocol};
 use super::resolve::{Resolved, Resolver, Use};
@@ -29,6 +29,8 @@ pub(super) struct Translated {
     pub(super) object: Rc<Object<spec::Route>>,
     pub(super) placements: Box<[(Attachment, Served)]>,
     pub(super) wish: Rc<Wish>,
+    /// Kept from one translation to the next, since patterns are slow to compile.
+    pub(super) matchers: Option<Matchers>,
     revision: u64,
     uses: Box<[(Use, Resolved)]>,
 }
@@ -60,6 +62,7 @@ impl Translated {
     pub(super) fn new(
         id: (Kind, &Key),
         object: &Rc<Object<spec::Route>>,
+        matchers: Option<Matchers>,
         plan: &Plan<'_>,
         resolver: &mut Resolver<'_>,
     ) -> Self {
@@ -69,12 +72,12 @@ impl Translated {
             .iter()
             .filter_map(|parent| Some((parent, attach((plan, objects), id, route, parent)?)));
         let parents: Vec<_> = parents.collect();
-        let rules: Vec<_> = route
-            .rules
-            .iter()
-            .filter(|_| !parents.is_empty())
-            .map(|rule| (rule, matches::of(rule)))
-            .collect();
+        // So a namespace that no listener admits cannot make us compile anything.
+        let is_attached = parents.iter().any(|(_, attachments)| attachments.is_ok());
+        let matchers = matchers.or_else(|| is_attached.then(|| matches::of(&route.rules)));
+        let of_rule = |index: usize| matchers.as_ref().map_or(&[][..], |all| &all[index]);
+        let rules: Vec<_> =
+            route.rules.iter().enumerate().map(|(index, rule)| (rule, of_rule(index))).collect();
         let (mut uses, mut placements, mut statuses) = (Vec::new(), BTreeMap::new(), Vec::new());
         for (parent, attachments) in parents {
             let (uses, unsupported) = (&mut uses, BTreeMap::new());
@@ -84,7 +87,7 @@ impl Translated {
                 builder.build(&rules, false);
             }
             let mut built = HashMap::new();
-            for attachment in attachments.unwrap_or_default() {
+            for mut attachment in attachments.unwrap_or_default() {
                 let listener = &plan.listeners[attachment.listener];
                 let entrance =
                     Entrance { port: listener.spec.port, is_tls: listener.protocol != Some(Protocol::Http) };
@@ -93,6 +96,7 @@ impl Translated {
                 let served = built
                     .entry((entrance.port, listener.protocol))
                     .or_insert_with(|| builder.build(&rules, terminates));
+                attachment.counts = rules.is_empty() || builder.unsupported.len() < rules.len();
                 placements.insert(attachment.listener, (attachment, served.clone()));
             }
             statuses.push(builder.status(parent, refusal, rules.len()));
@@ -101,6 +105,7 @@ impl Translated {
             object: Rc::clone(object),
             placements: placements.into_values().collect(),
             wish: Wish::new(object, &json!({ "parents": statuses })),
+            matchers,
             revision: objects.revision,
             uses: uses.into(),
         }
@@ -108,7 +113,7 @@ impl Translated {
 }
 
 impl Builder<'_, '_> {
-    fn build(&mut self, rules: &[(&Rule, Vec<Matcher>)], terminates: bool) -> Served {
+    fn build(&mut self, rules: &[(&Rule, &[Matcher])], terminates: bool) -> Served {
         let name = format!("{}/{}", self.id.0.name(), self.id.1);
         if self.id.0 == Kind::TlsRoute {
             let backends = rules.iter().flat_map(|(rule, _)| &rule.backend_refs);
@@ -118,7 +123,7 @@ impl Builder<'_, '_> {
         let mut served = Vec::new();
         for (number, (rule, matchers)) in (1..).zip(rules) {
             let route = self.route(&name, rule);
-            for Matcher { path, conditions, fault } in matchers {
+            for Matcher { path, conditions, fault, .. } in *matchers {
                 let mut route = fault.clone().map_or_else(|| route.clone(), Err).unwrap_or_else(|fault| {
                     self.unsupported.entry(number).or_insert(fault);
                     Route::new(&name, self.failure())

@@ -162,7 +162,7 @@ impl Findings<'_> {
             let is_open = self.front.is_some_and(|front| front.ports.contains_key(&listener.spec.port));
             (!is_open).then(|| Fault::new("Pending", "the Gateway's Service does not have this port yet"))
         };
-        let conflicted = match &listener.conflict {
+        let conflicted = match listener.conflict.as_ref().filter(|fault| fault.reason != "PortUnavailable") {
             Some(fault) => stating("Conflicted", true, fault.reason, &fault.message),
             None => stating("Conflicted", false, "NoConflicts", ""),
         };

@@ -32,6 +32,8 @@ pub(super) struct Source<'a> {
 pub(super) struct Sources<'a> {
     pub(super) usable: Vec<Source<'a>>,
     pub(super) fault: Option<Fault>,
+    /// One that cannot be used has CRLs, whose CA another may hold too.
+    lacks_crls: bool,
 }
 
 impl Authorities {
@@ -43,13 +45,14 @@ impl Authorities {
         wrong_kind: &'static str,
         report: &mut Report,
     ) -> Sources<'a> {
-        let mut sources = Sources { usable: Vec::new(), fault: None };
+        let mut sources = Sources { usable: Vec::new(), fault: None, lacks_crls: false };
         for reference in references {
             let source =
                 Source::find(input, from, reference, wrong_kind, report).and_then(|source| {
                     match self.verdicts.get_or_make(source.digest, || source.add_to(&mut Trust::default())) {
                         Ok(()) => Ok(source),
                         Err(cause) => {
+                            sources.lacks_crls |= source.crls.is_some();
                             Err(Fault::new("InvalidCACertificateRef", format!("{}: {cause}", source.origin)))
                         }
                     }
@@ -67,6 +70,9 @@ impl Authorities {
         sources: &Sources<'_>,
         lets_anyone_in: bool,
     ) -> Result<Arc<ClientAuth>, String> {
+        if sources.lacks_crls {
+            return Err("a CRL cannot be read, so revoked clients could not be told apart".into());
+        }
         let make = || {
             let spec = ClientAuthSpec {
                 optional: lets_anyone_in,
@@ -130,7 +136,7 @@ impl<'a> Source<'a> {
             })
         } else {
             let bundle = input.objects.bundles.get(&key);
-            bundle.map(|it| (it.digest, it.authorities.as_bytes(), it.crls.as_deref().map(str::as_bytes)))
+            bundle.map(|it| (it.digest, &*it.authorities, it.crls.as_deref()))
         };
         found.map(|(digest, authorities, crls)| Self { origin, digest, authorities, crls }).ok_or(missing)
     }

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::convert::Infallible;
+use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use http::Method;
@@ -37,14 +39,14 @@ pub(super) async fn write(controller: &Controller) -> Infallible {
             }
             let answer = match service.clone() {
                 Some(service) => controller.api.apply(Kind::Front.path(&key), service).await,
-                None => controller.api.call(Method::DELETE, Kind::Front.path(&key), None).await,
+                None => delete(controller, &key).await,
             };
             recent.insert(key.clone(), (service.clone(), tokio::time::Instant::now()));
             match answer {
                 Ok(_) if *key.namespace != controller.api.own_namespace => {
                     aliases.extend(Some(key).zip(service))
                 }
-                Ok(_) | Err(ApiError::NotFound) => {}
+                Ok(_) | Err(ApiError::NotFound | ApiError::Conflict) => {}
                 Err(error) => {
                     if let Some(suppressed) = THROTTLE.admit() {
                         tracing::warn!(service = %key, %error, suppressed, "cannot write a Gateway's Service");
@@ -57,6 +59,26 @@ pub(super) async fn write(controller: &Controller) -> Infallible {
     }
 }
 
+/// An address is hard to get back, and our copy of the Gateways may be behind that of their Services. So this asks.
+async fn delete(controller: &Controller, front: &Key) -> Result<Value, ApiError> {
+    let Controller { api, gateways, .. } = controller;
+    let gateway = gateways.objects.borrow().fronts.get(front).and_then(|front| front.gateway.clone());
+    if let Some(key) = gateway {
+        let collection = Kind::Gateway.path(&key.sibling(""));
+        let query =
+            format!("{}?fieldSelector=metadata.name%3D{}", collection.trim_end_matches('/'), key.name);
+        let list = api.call(Method::GET, query, None).await?;
+        let live = &list["items"][0]["metadata"];
+        let known = gateways.objects.borrow().gateways.get(&key).cloned();
+        if known.as_ref().map(|it| (&*it.uid, it.generation))
+            != live["uid"].as_str().zip(live["generation"].as_i64())
+        {
+            return Err(ApiError::Conflict);
+        }
+    }
+    api.call(Method::DELETE, Kind::Front.path(front), None).await
+}
+
 /// `None` deletes. An alias goes with its Gateway, which owns it.
 fn due(controller: &Controller, aliases: &mut HashMap<Key, Value>) -> Vec<(Key, Option<Value>)> {
     let (objects, wishes) = (controller.gateways.objects.borrow(), controller.gateways.wishes.borrow());
@@ -65,6 +87,7 @@ fn due(controller: &Controller, aliases: &mut HashMap<Key, Value>) -> Vec<(Key, 
     };
     let mut taken: HashSet<u16> =
         objects.fronts.values().flat_map(|front| front.ports.values().copied()).collect();
+    let contested = objects.contested_ports();
     let unwanted = objects.fronts.keys().filter(|key| !wishes.fronts.contains_key(key));
     let mut writes: Vec<_> = unwanted.map(|key| (key.clone(), None)).collect();
     let mut written = std::mem::take(aliases);
@@ -73,7 +96,7 @@ fn due(controller: &Controller, aliases: &mut HashMap<Key, Value>) -> Vec<(Key, 
         let present = objects.fronts.get(key);
         let mut target = |port: u16| {
             present
-                .and_then(|front| front.ports.get(&port).copied())
+                .and_then(|front| front.ports.get(&port).copied().filter(|ours| !contested.contains(ours)))
                 .or_else(|| free_port(wish, port, &mut taken))
         };
         let ports = wish.ports.iter().filter_map(|port| Some((*port, target(*port)?))).collect();
@@ -92,9 +115,10 @@ fn due(controller: &Controller, aliases: &mut HashMap<Key, Value>) -> Vec<(Key, 
     writes
 }
 
-/// It starts from the Gateway's UID, so that the choice repeats, and so that nobody can aim for a port just freed.
+/// The choice repeats in this process. Nobody else can foresee it, and so aim for a port that was just freed.
 fn free_port(wish: &FrontWish, port: u16, taken: &mut HashSet<u16>) -> Option<u16> {
-    let start = stable_hash(format!("{} {port}", wish.gateway.uid).as_bytes()) as usize % OUR_PORTS.len();
+    static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let start = SECRET.hash_one((&wish.gateway.uid, port)) as usize % OUR_PORTS.len();
     let mut candidates = OUR_PORTS.cycle().skip(start).take(OUR_PORTS.len());
     candidates.find(|ours| taken.insert(*ours) && TcpListener::bind((Ipv4Addr::UNSPECIFIED, *ours)).is_ok())
 }
@@ -111,11 +135,16 @@ fn front(
     let mut service =
         service(key, wish, (Kind::Class, &wish.gateway.spec.gateway_class_name, &wish.class_uid));
     service["metadata"]["labels"][Front::OWNER] = json!(controller.args.lease);
+    service["metadata"]["annotations"][Front::GATEWAY] = json!(wish.key.to_string());
     service["spec"] = json!({
         "type": args.gateway_service_type,
         "selector": args.gateway_pods.iter().cloned().collect::<BTreeMap<_, _>>(),
         "ports": ports.iter().map(port).collect::<Value>(),
     });
+    if args.gateway_service_type != "ClusterIP" {
+        // Or backends would be told a node's address in place of the client's.
+        service["spec"]["externalTrafficPolicy"] = json!("Local");
+    }
     // Never `externalIPs`, with which a Gateway's author could take the traffic of any address.
     if let Some(address) = wish.address.filter(|_| args.gateway_service_type == "LoadBalancer") {
         service["spec"]["loadBalancerIP"] = json!(address);
