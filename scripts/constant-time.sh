@@ -25,7 +25,8 @@ if (($#)); then
     ln -s "$(realpath "$1")" "$program"
 else
     # The kernels take little from OpenSSL, so the system's serves, and saves compiling it once more.
-    cargo build --release --locked --no-default-features --features constant-time-check/audit --bin constant-time-check
+    # Built alone, it has the very dependencies of scripts/provider.sh.
+    cargo build --release --locked --package constant-time-check --features audit
     program=${CARGO_TARGET_DIR:-target}/release/constant-time-check
 fi
 

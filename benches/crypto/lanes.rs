@@ -1,7 +1,9 @@
 //! The kernels at a full batch, beside software and Intel's crypto_mb. The three take turns, so that a change in the
 //! machine's speed cancels in the ratios.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::Subject;
 use crate::crypto_mb::{self, Batch, CryptoMb};
@@ -65,10 +67,15 @@ pub(crate) fn compare(lanes: &Subject, software: &Subject, workloads: &[Workload
 
 /// Microseconds for one operation, when each call does so many.
 fn turn(operations: u64, mut call: impl FnMut()) -> f64 {
-    let (start, mut done) = (Instant::now(), 0);
-    while done == 0 || start.elapsed() < TURN {
+    let (start, mut done) = (cpu_time(), 0);
+    while done == 0 || cpu_time() - start < TURN {
         call();
         done += operations;
     }
-    1e6 * start.elapsed().as_secs_f64() / done as f64
+    1e6 * (cpu_time() - start).as_secs_f64() / done as f64
+}
+
+/// This thread's, so that other programs count for less.
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().expect("a time that is not negative")
 }

@@ -47,6 +47,29 @@ impl Engine {
     /// When qatlib fails, the engine closes the VFIO files that were opened since it started the library. So a program
     /// with VFIO devices of its own must open them first.
     pub fn start(settings: Settings) -> Result<Self, Error> {
+        Self::start_with(settings, |settings| match settings.backend {
+            BackendChoice::Qat => working_device()
+                .map(Ok)
+                .map_err(|reason| Error::Unavailable { backend: Backend::Qat.name(), reason }),
+            _ => Ok(Device::watch().inspect(|device| _ = device.status().verdict(settings.device_wait))),
+        })
+        .inspect(Self::log_backends)
+    }
+
+    /// For a caller that can neither wait for a device nor refuse to run without one.
+    pub(crate) fn start_at_once(settings: Settings) -> Result<Self, Error> {
+        let engine = Self::start_with(settings, |_| Ok(Device::watch()))?;
+        engine.log_backend(Backend::Multibuffer);
+        if engine.device_status().is_none() {
+            engine.log_backend(Backend::Qat);
+        }
+        Ok(engine)
+    }
+
+    fn start_with(
+        settings: Settings,
+        find_device: impl FnOnce(&Settings) -> Result<Result<Arc<Device>, String>, Error>,
+    ) -> Result<Self, Error> {
         reference::known_answer_test()?;
         // aws-lc seeds itself on first use, for tens of milliseconds: now, rather than in a handshake.
         let _ = aws_lc_rs::rand::fill(&mut [0]);
@@ -54,24 +77,18 @@ impl Engine {
         let ruled_out = || format!("the backend setting is {choice}");
         let classes = if choice == BackendChoice::Software { Err(ruled_out()) } else { find_classes() };
         let device = match choice {
-            BackendChoice::Qat => Ok(working_device()
-                .map_err(|reason| Error::Unavailable { backend: Backend::Qat.name(), reason })?),
             BackendChoice::Auto if settings.offload.is_empty() => Err("no operation may be offloaded".into()),
-            BackendChoice::Auto => {
-                Device::watch().inspect(|device| _ = device.status().verdict(settings.device_wait))
-            }
+            BackendChoice::Auto | BackendChoice::Qat => find_device(&settings)?,
             _ => Err(ruled_out()),
         };
-        let engine = Self(Arc::new(Shared {
+        Ok(Self(Arc::new(Shared {
             settings,
             classes,
             device_status: device.as_ref().map(|device| device.status().clone()).map_err(String::clone),
             device: Mutex::new(device.ok()),
             counters: Mutex::default(),
             retired: Counters::default(),
-        }));
-        engine.log_backends();
-        Ok(engine)
+        })))
     }
 
     /// Makes a dispatcher, and spawns its task on the current tokio runtime.
@@ -99,12 +116,14 @@ impl Engine {
                 None
             }
         });
-        let classes = self.0.classes.as_ref().copied().unwrap_or_default();
-        let policy =
-            Policy::new(settings, classes, port.as_ref().map(|port| port.1.clone()).unwrap_or_default());
+        let policy = Policy::new(
+            settings,
+            self.classes(),
+            port.as_ref().map(|port| port.1.clone()).unwrap_or_default(),
+        );
         let (queue, inbox) = mpsc::channel(QUEUE_LIMIT);
         if port.is_some() || Operation::ALL.iter().any(|&operation| policy.defers(operation)) {
-            let lanes = Lanes::new(&policy, settings.backend != BackendChoice::Multibuffer);
+            let lanes = Lanes::new(&policy, settings);
             let offload = port.map(|(port, _)| Offload::new(port, settings, Instant::now()));
             runtime.spawn(drive(Scheduler::new(lanes, offload, counters.clone()), inbox));
         }
@@ -161,6 +180,18 @@ impl Engine {
         drop(device);
     }
 
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub(crate) fn classes(&self) -> Classes {
+        self.0.classes.as_ref().copied().unwrap_or_default()
+    }
+
+    pub(crate) fn device_status(&self) -> Option<&Arc<Status>> {
+        self.0.device_status.as_ref().ok()
+    }
+
     fn device(&self) -> Option<Arc<Device>> {
         lock(&self.0.device).clone()
     }
@@ -170,7 +201,7 @@ impl Engine {
         matches!(settings.backend, BackendChoice::Auto | BackendChoice::Qat) && !settings.offload.is_empty()
     }
 
-    fn new_counters(&self) -> Arc<Counters> {
+    pub(crate) fn new_counters(&self) -> Arc<Counters> {
         let mut all = lock(&self.0.counters);
         all.extract_if(.., |counters| Arc::get_mut(counters).is_some())
             .for_each(|gone| self.0.retired.absorb(&gone));
@@ -181,13 +212,16 @@ impl Engine {
         if let Some(reason) = self.0.device_status.as_ref().err().filter(|_| self.expects_device()) {
             qat::report_broken_promise(reason);
         }
-        for backend in [Backend::Qat, Backend::Multibuffer] {
-            let was_asked_for = self.0.settings.backend.name() == backend.name();
-            match self.status(backend) {
-                Ok(using) => tracing::info!(%backend, using, "crypto backend ready"),
-                Err(reason) if was_asked_for => tracing::warn!(%backend, reason, "crypto backend left out"),
-                Err(reason) => tracing::info!(%backend, reason, "crypto backend left out"),
-            }
+        self.log_backend(Backend::Qat);
+        self.log_backend(Backend::Multibuffer);
+    }
+
+    fn log_backend(&self, backend: Backend) {
+        let was_asked_for = self.0.settings.backend.name() == backend.name();
+        match self.status(backend) {
+            Ok(using) => tracing::info!(%backend, using, "crypto backend ready"),
+            Err(reason) if was_asked_for => tracing::warn!(%backend, reason, "crypto backend left out"),
+            Err(reason) => tracing::info!(%backend, reason, "crypto backend left out"),
         }
     }
 }

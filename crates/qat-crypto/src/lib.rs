@@ -34,6 +34,8 @@ mod algorithms;
 mod dispatcher;
 mod engine;
 mod error;
+#[doc(hidden)]
+pub mod hosted;
 mod keys;
 mod multibuffer;
 mod names;

@@ -200,7 +200,7 @@ impl Dispatcher {
         self.start(Ok(Work::Deflate { chunk, last }), public)
     }
 
-    fn start<T>(&self, work: Result<Work, Error>, convert: fn(Secret) -> T) -> Pending<T> {
+    pub(crate) fn start<T>(&self, work: Result<Work, Error>, convert: fn(Secret) -> T) -> Pending<T> {
         let state = match work {
             Ok(work) => self.route(work),
             Err(error) => State::Done(Some(Err(error))),

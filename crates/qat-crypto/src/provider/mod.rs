@@ -35,4 +35,6 @@ pub use ahead::ExchangeAhead;
 pub use jobs::{Jobs, paused_jobs};
 pub use pool::trim_jobs;
 pub use registry::{context_builder, host_is_fips, install, use_kernel_random};
+#[doc(hidden)]
+pub use stack::on_spare_stack;
 pub use wrap::wrap_key;

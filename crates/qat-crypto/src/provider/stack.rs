@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags, madvise, mmap_anonymous, mprotect, munmap};
 
+pub use self::borrowed::on_spare_stack;
 #[cfg(not(own_fibre_stacks))]
-pub(super) use self::borrowed::{install, with_room};
+pub(super) use self::borrowed::{install, on_spare_stack as with_room};
 #[cfg(own_fibre_stacks)]
 pub(super) use self::given::{install, with_room};
 use super::share;
@@ -79,8 +80,7 @@ mod given {
 }
 
 /// OpenSSL before 3.2 keeps its own stacks, which one P-384 operation nearly fills. So the arithmetic moves to a
-/// stack of ours, one for each thread.
-#[cfg(not(own_fibre_stacks))]
+/// stack of ours, one for each thread. So it does in another program, whose jobs are not ours to change.
 mod borrowed {
     use std::cell::Cell;
     use std::ffi::c_void;
@@ -93,7 +93,7 @@ mod borrowed {
 
     impl Drop for Stack {
         fn drop(&mut self) {
-            // SAFETY: it came from `allocate`, and only `with_room` runs on it, while it owns it.
+            // SAFETY: it came from `allocate`, and only `on_spare_stack` runs on it, while it owns it.
             unsafe { super::free(self.0) };
         }
     }
@@ -104,14 +104,15 @@ mod borrowed {
         static WORK: Cell<*mut c_void> = const { Cell::new(ptr::null_mut()) };
     }
 
+    #[cfg(not(own_fibre_stacks))]
     pub(in crate::provider) fn install() -> Option<()> {
         Some(())
     }
 
     /// Runs `work`, which must not pause the job. `None` if it panics, or no stack can be had.
-    pub(in crate::provider) fn with_room<T>(work: impl FnOnce() -> T) -> Option<T> {
+    pub fn on_spare_stack<T>(work: impl FnOnce() -> T) -> Option<T> {
         extern "C" fn start() {
-            // SAFETY: `with_room` has just set the pointer, and waits for this to return.
+            // SAFETY: `on_spare_stack` has just set the pointer, and waits for this to return.
             unsafe { (*WORK.get().cast::<&mut dyn FnMut()>())() };
         }
         let stack = Some(SPARE.take().unwrap_or_else(|| Stack(super::allocate(&mut 0))))

@@ -1,7 +1,7 @@
 //! Deferred work that runs on the worker's own core: a queue for each batch class, and one for the rest.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{iter, mem};
 
 use super::classes::{Class, Classes};
@@ -10,7 +10,7 @@ use super::job::Job;
 use super::payoff::Payoff;
 use super::policy::Policy;
 use crate::stats::Counters;
-use crate::{Backend, Fallback, software};
+use crate::{Backend, BackendChoice, Fallback, Settings, software};
 
 /// The room for jobs that an empty queue keeps after a burst: 8 KiB.
 const SPARE_ROOM: usize = 64;
@@ -34,8 +34,8 @@ struct Queue {
 }
 
 impl Lanes {
-    pub(crate) fn new(policy: &Policy, weighs_cost: bool) -> Self {
-        let classes = policy.classes;
+    pub(crate) fn new(policy: &Policy, settings: &Settings) -> Self {
+        let (classes, weighs_cost) = (policy.classes, settings.backend != BackendChoice::Multibuffer);
         let queues = classes.0.iter().enumerate().map(|(index, class)| Queue {
             class: &**class,
             jobs: VecDeque::new(),
@@ -44,6 +44,48 @@ impl Lanes {
             payoff: class.wait().map(|wait| Payoff::new(wait, policy.rests.clone(), index)),
         });
         Self { classes, queues: queues.collect(), scalar: VecDeque::new() }
+    }
+
+    /// For a caller whose pauses cost more than the classes expect.
+    pub(crate) fn with_wait(mut self, wait: Duration) -> Self {
+        self.queues
+            .iter_mut()
+            .filter_map(|queue| queue.payoff.as_mut())
+            .for_each(|payoff| payoff.set_wait(wait));
+        self
+    }
+
+    /// For a caller that takes no turns, and [`run`](Self::run)s each class itself. Gives the job's class, unless the
+    /// job has filled its batch and is over.
+    pub(crate) fn join(
+        &mut self,
+        job: Job,
+        clock: &impl Fn() -> Instant,
+        counters: &Counters,
+    ) -> Option<usize> {
+        let Some(class) = self.classes.index_of(&job.work) else {
+            run_scalar(job, counters);
+            return None;
+        };
+        self.queues[class].jobs.push_back(job);
+        if self.queues[class].is_full() {
+            self.run(class, clock, counters);
+            return None;
+        }
+        Some(class)
+    }
+
+    pub(crate) fn fill(&self, class: usize) -> usize {
+        self.queues[class].jobs.len()
+    }
+
+    /// Whether a wait costs nothing beside an operation of this class.
+    pub(crate) fn is_patient(&self, class: usize) -> bool {
+        self.queues[class].payoff.is_none()
+    }
+
+    pub(crate) fn run(&mut self, class: usize, clock: &impl Fn() -> Instant, counters: &Counters) {
+        self.queues[class].run_batch(clock, counters);
     }
 
     pub(super) fn push(&mut self, job: Job) {

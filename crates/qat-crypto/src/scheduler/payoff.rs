@@ -51,6 +51,10 @@ impl Payoff {
         Self { wait, balance: wait * REST, rests, class }
     }
 
+    pub(super) fn set_wait(&mut self, wait: Duration) {
+        (self.wait, self.balance) = (wait, wait * REST);
+    }
+
     /// Takes in a batch of `fill` operations, and what it saved against scalar code.
     pub(super) fn record(&mut self, fill: usize, saved: Duration) {
         let balance = (self.balance + saved).checked_sub(self.wait * fill as u32);

@@ -26,20 +26,26 @@ pub(crate) fn random_scalar(group: Group) -> Result<Secret, Error> {
     let mut scalar = Secret::new(vec![0; group.secret_len()]);
     loop {
         super::fill_random(&mut scalar)?;
-        let order: &[u8] = match group {
-            Group::X25519 => {
-                scalar[0] &= 0xf8;
-                scalar[31] = scalar[31] & 0x7f | 0x40;
-                return Ok(scalar);
-            }
-            Group::P256 => &P256_ORDER,
-            Group::P384 => &P384_ORDER,
-        };
         // At most one draw in 2^32 is thrown away, and that says nothing about the one that is kept.
-        if is_below(&scalar, order) & !is_zero(&scalar) {
+        if make_scalar(group, &mut scalar) {
             return Ok(scalar);
         }
     }
+}
+
+/// Clamps an X25519 scalar. False for a wrong length, or for a NIST scalar that is not between 1 and the order.
+pub(crate) fn make_scalar(group: Group, scalar: &mut [u8]) -> bool {
+    let order: &[u8] = match group {
+        _ if scalar.len() != group.secret_len() => return false,
+        Group::X25519 => {
+            scalar[0] &= 0xf8;
+            scalar[31] = scalar[31] & 0x7f | 0x40;
+            return true;
+        }
+        Group::P256 => &P256_ORDER,
+        Group::P384 => &P384_ORDER,
+    };
+    is_below(scalar, order) & !is_zero(scalar)
 }
 
 /// The scalar followed by its public key.

@@ -40,11 +40,15 @@ fn encode_pkcs1(block: &mut [u8], hash: Hash, digest: &[u8]) -> Result<(), Error
     let (oid_len, digest_len) = (oid.len() as u8, digest.len() as u8);
     let opening = [0x30, oid_len + digest_len + 8, 0x30, oid_len + 4, 0x06, oid_len];
     let info = [&opening[..], &oid, &[0x05, 0x00, 0x04, digest_len], digest].concat();
+    pad_pkcs1(block, &info)
+}
 
+/// Fills a block of zeros with the padding for signatures, followed by `info`.
+pub(crate) fn pad_pkcs1(block: &mut [u8], info: &[u8]) -> Result<(), Error> {
     let start = block.len().checked_sub(info.len()).filter(|&start| start >= 11).ok_or(KEY_TOO_SMALL)?;
     block[1] = 0x01;
     block[2..start - 1].fill(0xff);
-    block[start..].copy_from_slice(&info);
+    block[start..].copy_from_slice(info);
     Ok(())
 }
 
