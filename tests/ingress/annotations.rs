@@ -10,7 +10,7 @@ use openssl::ssl::{AlpnError, select_next_proto};
 use test_support::kubernetes::{Pod, exchange, objects};
 use test_support::{Authority, PATIENCE, eventually};
 
-use crate::tenant::{Tenant, assert_outcomes, http, https, https_via, let_a_second_pass, seen};
+use crate::tenant::{Tenant, assert_outcomes, http, https, https_via, seen};
 
 #[test]
 fn plain_http_is_redirected_as_the_annotations_say() {
@@ -172,15 +172,15 @@ fn passthrough_leaves_the_handshake_to_the_pod() {
 }
 
 #[test]
-fn an_unknown_annotation_gets_an_event_and_a_canary_no_traffic() {
+fn an_unknown_annotation_gets_an_event_and_one_that_is_not_needed_gets_none() {
     let tenant = Tenant::new("unknown", &[]);
-    let _pods = ["app", "canary"].map(|name| tenant.backend(name));
-    let canary = tenant.apply(tenant.annotated("canary", &["app.test/ canary"], &[("canary", "true")]));
-    let_a_second_pass();
-    let ingress = tenant.apply(tenant.annotated("app", &["app.test/ app"], &[("enable-cors", "true")]));
+    let _pod = tenant.backend("app");
+    let quiet = tenant.site("buffers", &[("proxy-buffer-size", "8k"), ("proxy-buffering", "on")]);
+    let ingress = tenant.site("slow", &[("limit-rate", "100")]);
     let controller = tenant.release.replica();
-    assert_outcomes(&controller, &[("app.test/", "app")]);
-    let event = tenant.wait_for_event(&ingress, "IgnoredAnnotation", "enable-cors");
+    assert_outcomes(&controller, &[("slow/", "app"), ("buffers/", "app")]);
+    let event = tenant.wait_for_event(&ingress, "IgnoredAnnotation", "limit-rate");
     assert_eq!(event["involvedObject"]["uid"], tenant.cluster.read(&ingress)["metadata"]["uid"]);
-    tenant.wait_for_event(&canary, "NotServed", "canary");
+    // Events are written in the order of the Ingresses' names.
+    assert!(tenant.events(&quiet).is_empty() && controller.count_log("unknown/buffers") == 0);
 }

@@ -71,7 +71,7 @@ fn hosts_match_exactly_then_by_one_label_then_by_a_rule_without_one() {
 }
 
 #[test]
-fn a_default_backend_gets_every_unmatched_request_unchanged() {
+fn a_default_backend_gets_the_requests_for_unknown_hosts_unchanged() {
     let tenant = Tenant::new("fallback", &[]);
     let _pods = ["app", "fallback", "own"].map(|name| tenant.backend(name));
     tenant.apply(tenant.ingress("app", &["app.test/app app"]));
@@ -81,10 +81,7 @@ fn a_default_backend_gets_every_unmatched_request_unchanged() {
         tenant.apply(ingress);
     }
     let controller = tenant.release.replica();
-    assert_outcomes(
-        &controller,
-        &[("app.test/app", "app"), ("app.test/x", "fallback"), ("own.test/x", "own")],
-    );
+    assert_outcomes(&controller, &[("app.test/app", "app"), ("app.test/x", "404"), ("own.test/x", "own")]);
     for method in ["GET", "POST", "PUT", "DELETE", "PATCH"] {
         let head = format!("{method} /sub/path?q=1 HTTP/1.1\r\nHost: my-host\r\nUser-Agent: agent/1");
         let response = exchange(TcpStream::connect(controller.listener("http")).unwrap(), &head, "").unwrap();
@@ -168,7 +165,9 @@ fn only_our_classes_are_served_and_given_a_status() {
 
     with_class("ours", json!("nobody"), None);
     wait_for_outcome(&controller, "ours/", "404");
-    eventually("the status to be withdrawn", || tenant.status(&ours).is_null());
+    let later = with_class("later", json!("classes"), None);
+    eventually("a later status", || !tenant.status(&later).is_null());
+    assert!(!tenant.status(&ours).is_null(), "its next controller replaces the address");
     assert!(tenant.status(&unknown).is_null());
 }
 

@@ -4,8 +4,8 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 
 use serde_json::json;
+use test_support::eventually;
 use test_support::kubernetes::{Pod, objects, roll_under_load};
-use test_support::{Upstream, eventually, http_response};
 
 use crate::tenant::{Tenant, assert_outcomes, http, wait_for_outcome};
 
@@ -88,9 +88,9 @@ fn a_backend_that_is_missing_from_the_namespace_gives_503_until_it_appears() {
 fn an_external_name_is_served_only_when_allowed() {
     for (name, allowed, expected) in [("external-off", false, "503"), ("external-on", true, "outside")] {
         let tenant = Tenant::new(name, &[&format!("allowExternalNames={allowed}")]);
-        let outside = Upstream::http_with(|_| http_response(200, &[("x-pod", "outside")], b""));
+        let outside = Pod::start(tenant.cluster, "outside");
         let mut service = objects::named("Service", name, "app");
-        service["spec"] = json!({ "type": "ExternalName", "externalName": "localhost" });
+        service["spec"] = json!({ "type": "ExternalName", "externalName": outside.address().ip() });
         tenant.apply(service);
         let mut ingress = tenant.ingress("app", &["app.test/ app"]);
         let port = json!(outside.address().port());

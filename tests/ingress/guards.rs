@@ -45,12 +45,12 @@ fn the_paths_of_a_refused_ingress_do_not_fall_through() {
     open["spec"]["defaultBackend"] = objects::backend("app");
     tenant.apply(open);
     let admin =
-        tenant.apply(tenant.annotated("admin", &["app.test/admin app"], &[("auth-url", "http://auth/")]));
+        tenant.apply(tenant.annotated("admin", &["app.test/admin app"], &[("enable-modsecurity", "true")]));
     let mut foreign = tenant.ingress("foreign", &["app.test/foreign app"]);
     foreign["metadata"]["annotations"] = json!({ "nginx.org/basic-auth-secret": "users" });
     tenant.apply(foreign);
-    let lookahead =
-        tenant.apply(tenant.annotated("regex", &["regex.test/admin(?!x) ~app"], &[("use-regex", "true")]));
+    let unclosed =
+        tenant.apply(tenant.annotated("regex", &["regex.test/admin(?!x ~app"], &[("use-regex", "true")]));
     let controller = tenant.release.replica();
     let cases = [
         ("app.test/", "app"),
@@ -61,8 +61,8 @@ fn the_paths_of_a_refused_ingress_do_not_fall_through() {
         ("regex.test/admin/users", "403"),
     ];
     assert_outcomes(&controller, &cases);
-    tenant.wait_for_event(&admin, "NotServed", "auth-url");
-    tenant.wait_for_event(&lookahead, "NotServed", "not a usable regular expression");
+    tenant.wait_for_event(&admin, "NotServed", "enable-modsecurity");
+    tenant.wait_for_event(&unclosed, "NotServed", "not a usable regular expression");
 }
 
 #[test]
@@ -76,7 +76,11 @@ fn a_guard_covers_what_it_covered_in_ingress_nginx() {
         &[("allowlist-source-range", "192.0.2.1")],
     ));
     tenant.apply(guarded(&tenant, "a", &["snippet.guard.test/ app"], &[]));
-    tenant.apply(tenant.annotated("b", &["snippet.guard.test/b app"], &[("server-snippet", "deny all;")]));
+    tenant.apply(tenant.annotated(
+        "b",
+        &["snippet.guard.test/b app"],
+        &[("server-snippet", "include /etc/guard.conf;")],
+    ));
     tenant.apply(tenant.ingress("clash-first", &["clash.test/admin app"]));
     let late =
         tenant.annotated("clash-late", &["clash.test/admin ~app"], &[("denylist-source-range", "::1")]);
@@ -98,7 +102,7 @@ fn an_ingress_past_the_limits_is_refused_and_does_not_fall_through() {
     let _pod = tenant.backend("app");
     tenant.apply(tenant.ingress("open", &["regex/ app", "plain/ app", "other/ app"]));
     let ingresses = [("regex", 101, "true"), ("plain", 1001, "false")].map(|(host, count, use_regex)| {
-        let rules: Vec<_> = (0..count).map(|number| format!("{host}/p{number} app")).collect();
+        let rules: Vec<_> = (0..count).map(|number| format!("{host}/p{number}(/|$) ~app")).collect();
         let rules: Vec<_> = rules.iter().map(String::as_str).collect();
         tenant.apply(tenant.annotated(host, &rules, &[("use-regex", use_regex)]))
     });
@@ -107,7 +111,7 @@ fn an_ingress_past_the_limits_is_refused_and_does_not_fall_through() {
         &controller,
         &[("regex/P100", "403"), ("regex/", "app"), ("plain/p1000", "403"), ("other/", "app")],
     );
-    tenant.wait_for_event(&ingresses[0], "NotServed", "over 100 paths");
+    tenant.wait_for_event(&ingresses[0], "NotServed", "over 100 regular expressions");
     tenant.wait_for_event(&ingresses[1], "NotServed", "over 1000 paths");
 }
 

@@ -1,12 +1,14 @@
 //! One test's share of the cluster: a namespace, a class and an installation of the chart.
 
 use std::io;
+use std::net::TcpStream;
+use std::process::Command;
 use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use test_support::kubernetes::{Cluster, Pod, Release, Response, exchange, get, objects};
-use test_support::{Authority, Client, Identity, Terminator, eventually, eventually_some};
+use test_support::{Authority, Client, Identity, Request, Terminator, eventually, eventually_some};
 
 static CLUSTER: LazyLock<Cluster> = LazyLock::new(Cluster::start);
 /// Written by the test that stops the API server.
@@ -38,6 +40,60 @@ impl Tenant {
     pub(crate) fn take_api_server(&mut self) -> RwLockWriteGuard<'static, ()> {
         self.share = None;
         API_SERVER.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The chart's command with more flags, each as `NAME=VALUE` of its variable, and the rights that they need.
+    pub(crate) fn command_with(&self, flags: &[&str]) -> Command {
+        let name = format!("{}-more", self.name);
+        let mut role = objects::named("ClusterRole", "", &name);
+        role["rules"] = json!([
+            { "apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"] },
+            { "apiGroups": [""], "resources": ["pods"], "verbs": ["list"] },
+            { "apiGroups": [""], "resources": ["nodes"], "verbs": ["get"] },
+        ]);
+        let mut binding = objects::named("ClusterRoleBinding", "", &name);
+        binding["roleRef"] =
+            json!({ "apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name });
+        binding["subjects"] =
+            json!([{ "kind": "ServiceAccount", "namespace": self.name, "name": "tls-terminator" }]);
+        self.apply(role);
+        self.apply(binding);
+        let mut command = self.release.command(&Terminator::binary());
+        for (name, value) in flags.iter().map(|flag| flag.split_once('=').unwrap()) {
+            command.env(format!("TLS_TERMINATOR_{name}"), value);
+        }
+        command
+    }
+
+    pub(crate) fn replica_with(&self, flags: &[&str]) -> Terminator {
+        Terminator::spawn(&mut self.command_with(flags))
+    }
+
+    pub(crate) fn config_map(&self, name: &str, data: Value) -> Value {
+        let mut map = objects::named("ConfigMap", self.name, name);
+        map["data"] = data;
+        self.apply(map)
+    }
+
+    /// An Ingress of this name, for the host of this name, to the Service `app`.
+    pub(crate) fn site(&self, name: &str, annotations: &[(&str, &str)]) -> Value {
+        self.apply(self.annotated(name, &[&format!("{name}/ app")], annotations))
+    }
+
+    /// A Service whose one pod answers as `answer` says.
+    pub(crate) fn answering(
+        &self,
+        name: &str,
+        answer: impl Fn(&Request) -> Vec<u8> + Send + Sync + 'static,
+    ) -> Pod {
+        let pod = Pod::listen(self.cluster, name, move |stream, _, _| {
+            let mut reader = io::BufReader::new(stream);
+            while let Some(request) = Request::read(&mut reader)? {
+                io::Write::write_all(reader.get_mut(), &answer(&request))?;
+            }
+            Ok(())
+        });
+        self.expose(self.name, pod)
     }
 
     /// Makes a second namespace.
@@ -113,6 +169,28 @@ pub(crate) fn let_a_second_pass() {
 pub(crate) fn http(controller: &Terminator, place: &str) -> Response {
     let (host, path) = split(place);
     get(controller.listener("http"), host, path).unwrap()
+}
+
+/// The same with more header lines. A method and a space may come first.
+pub(crate) fn ask(controller: &Terminator, place: &str, headers: &[&str]) -> Response {
+    let (method, place) = place.split_once(' ').unwrap_or(("GET", place));
+    let (host, path) = split(place);
+    let more: String = headers.iter().map(|line| format!("\r\n{line}")).collect();
+    let head = format!("{method} {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close{more}");
+    exchange(TcpStream::connect(controller.listener("http")).unwrap(), &head, "").unwrap()
+}
+
+/// Asserts, for each `HOST/PATH`, the status and the `Location` that plain HTTP gets, with a space between.
+#[track_caller]
+pub(crate) fn assert_redirects(controller: &Terminator, cases: &[(&str, &str)]) {
+    for (place, expected) in cases {
+        let response = http(controller, place);
+        assert_eq!(
+            format!("{} {}", response.status, response.header("location").unwrap_or("")),
+            *expected,
+            "{place}"
+        );
+    }
 }
 
 /// A GET of `HOST/PATH` over TLS to that host.

@@ -56,7 +56,7 @@ enum Command {
     /// Serve on loopback with a throwaway certificate and a built-in upstream
     Demo(demo::Args),
     /// Serve the Ingresses of a Kubernetes cluster
-    Ingress(Box<kubernetes::Args>),
+    Ingress(Box<kubernetes::Invocation>),
     /// Report what this host can accelerate, and how to fix what is missing
     Probe(probe::Args),
     /// Measure operations per second by backend, checking results against software
@@ -93,7 +93,10 @@ fn run(cli: Cli, binder: Binder) -> Outcome {
         Some(Command::Accept(args)) => accept::run(args),
         Some(Command::Check(args)) => check::run(*args),
         Some(Command::Demo(args)) => demo::run(args, binder),
-        Some(Command::Ingress(args)) => serve_ingresses(*args, binder),
+        Some(Command::Ingress(call)) => match call.task {
+            None => serve_ingresses(call.args, binder),
+            Some(kubernetes::Task::Check(args)) => check_ingresses(args),
+        },
         Some(Command::Manual(args)) => manual::run(args, Cli::command()),
         Some(Command::Probe(args)) => probe::run(args),
         Some(Command::Speed(args)) => speed::run(args),
@@ -111,4 +114,16 @@ fn serve_ingresses(args: kubernetes::Args, binder: Binder) -> Outcome {
     let process = args.process.process()?;
     begin(&process)?;
     lifecycle::run(&process, binder, None, move |publisher| kubernetes::run(args, publisher))
+}
+
+/// Its exit status tells a refused Ingress from a check that could not be made.
+fn check_ingresses(args: kubernetes::CheckArgs) -> Outcome {
+    let checked = || -> Result<bool, Box<dyn Error>> {
+        begin(&args.controller.process.process()?)?;
+        Ok(kubernetes::check(args)?)
+    };
+    let status =
+        checked().inspect_err(|error| eprintln!("error: {error}")).map_or(2, |passed| i32::from(!passed));
+    log::flush();
+    std::process::exit(status)
 }

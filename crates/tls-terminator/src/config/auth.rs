@@ -89,6 +89,8 @@ impl Loader<'_> {
                 name => Ok(name),
             })?,
             signin: signin.map(|field| self.url(&field, field.values[0].trim(), pattern)).transpose()?,
+            signin_parameter: "rd".into(),
+            always_sets_cookie: false,
         })
     }
 }

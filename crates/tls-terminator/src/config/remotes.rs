@@ -43,7 +43,8 @@ impl Loader<'_> {
         let target = (!target.is_empty())
             .then(|| self.url(field, &format!("{slash}{target}"), pattern))
             .transpose()?;
-        Ok(Remote { backend, host: host.parse().map_err(|cause| field.error(cause))?, target })
+        let host = host.parse().map_err(|cause| field.error(cause))?;
+        Ok(Remote { backend, host, target, edits: Default::default() })
     }
 
     fn remote_backend(

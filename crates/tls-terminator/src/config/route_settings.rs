@@ -140,7 +140,7 @@ fn request_id(filters: &mut Filters, section: &mut Section) -> Result<(), Error>
     }
     let mut rule = match inherited {
         Some(Filter::RequestId(rule)) => rule,
-        _ => RequestId { header: HeaderName::from_static("x-request-id"), keeps: true },
+        _ => RequestId { header: HeaderName::from_static("x-request-id"), keeps: true, echoes: true },
     };
     section.set("request_id_header", &mut rule.header, HeaderEdits::name)?;
     section.set("request_id_keep", &mut rule.keeps, values::switch)?;

@@ -99,6 +99,11 @@ impl Api {
         self.call(Method::GET, object_path(kind, key), None).await
     }
 
+    /// For the kinds that are only ever asked about, never kept.
+    pub(super) async fn get_path(&self, path: String) -> Result<Value, ApiError> {
+        self.call(Method::GET, path, None).await
+    }
+
     pub(super) async fn create(&self, kind: Kind, key: &Key, mut object: Value) -> Result<Value, ApiError> {
         object["metadata"]["name"] = (*key.name).into();
         self.call(Method::POST, collection_path(kind, key), Some(object)).await
@@ -198,6 +203,7 @@ pub(super) fn resource(kind: Kind) -> ApiResource {
         Kind::Service => ApiResource::erase::<core::v1::Service>(&()),
         Kind::EndpointSlice => ApiResource::erase::<discovery::v1::EndpointSlice>(&()),
         Kind::Secret => ApiResource::erase::<core::v1::Secret>(&()),
+        Kind::ConfigMap => ApiResource::erase::<core::v1::ConfigMap>(&()),
         Kind::Event => ApiResource::erase::<core::v1::Event>(&()),
         Kind::Lease => ApiResource::erase::<coordination::v1::Lease>(&()),
     }

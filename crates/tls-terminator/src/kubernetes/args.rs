@@ -35,6 +35,24 @@ pub(crate) struct Args {
     /// Also serve Ingresses whose kubernetes.io/ingress.class annotation is this
     #[arg(long, env = "TLS_TERMINATOR_INGRESS_CLASS", value_name = "NAME", default_value = "tls-terminator")]
     pub(super) ingress_class: String,
+    /// Also serve the Ingresses of this class, such as nginx, whoever its controller is and even if it is deleted
+    #[arg(long, env = "TLS_TERMINATOR_ADOPT_CLASS", value_name = "NAME", value_delimiter = ',')]
+    pub(super) adopt_class: Vec<String>,
+    /// Take defaults and guards for every Ingress from this ConfigMap, in ingress-nginx's format
+    #[arg(long, env = "TLS_TERMINATOR_CONFIG_MAP", value_name = "NAMESPACE/NAME")]
+    pub(super) config_map: Option<Key>,
+    /// Relay the TCP ports that this ConfigMap lists, in ingress-nginx's format
+    #[arg(long, env = "TLS_TERMINATOR_TCP_SERVICES", value_name = "NAMESPACE/NAME")]
+    pub(super) tcp_services: Option<Key>,
+    /// Read the ConfigMaps that the annotations custom-headers and auth-proxy-set-headers name
+    #[arg(long, env = "TLS_TERMINATOR_WATCH_CONFIG_MAPS")]
+    pub(super) watch_config_maps: bool,
+    /// The Service for requests that nothing matches, and for error pages
+    #[arg(long, env = "TLS_TERMINATOR_DEFAULT_BACKEND", value_name = "NAMESPACE/NAME")]
+    pub(super) default_backend: Option<Key>,
+    /// Terminate TLS despite the annotation ssl-passthrough, as ingress-nginx does by default
+    #[arg(long, env = "TLS_TERMINATOR_IGNORE_SSL_PASSTHROUGH")]
+    pub(super) ignore_ssl_passthrough: bool,
     /// The TLS Secret for names that have no other [default: a self-signed certificate]
     #[arg(long, env = "TLS_TERMINATOR_DEFAULT_CERTIFICATE", value_name = "NAMESPACE/NAME")]
     pub(super) default_certificate: Option<Key>,
@@ -48,6 +66,13 @@ pub(crate) struct Args {
     #[arg(long, env = "TLS_TERMINATOR_PUBLISH_ADDRESS", value_name = "HOST", value_delimiter = ',')]
     #[arg(conflicts_with = "publish_service", value_parser = published_address)]
     pub(super) publish_address: Vec<String>,
+    /// Write the addresses of the nodes that run the ready pods with these labels, in our own namespace
+    #[arg(long, env = "TLS_TERMINATOR_PUBLISH_NODES", value_name = "SELECTOR")]
+    #[arg(conflicts_with_all = ["publish_service", "publish_address"])]
+    pub(super) publish_nodes: Option<String>,
+    /// Leave the status of Ingresses alone, as while another controller serves them too
+    #[arg(long, env = "TLS_TERMINATOR_NO_STATUS")]
+    pub(super) no_status: bool,
     /// The namespace of the Lease and of the ticket keys [default: the pod's, or the kubeconfig context's]
     #[arg(long, env = "TLS_TERMINATOR_OWN_NAMESPACE", value_name = "NAME")]
     pub(super) own_namespace: Option<String>,
@@ -83,6 +108,10 @@ pub(crate) struct Args {
 }
 
 impl Args {
+    pub(super) fn admin_port(&self) -> Option<u16> {
+        self.process.process().ok()?.admin?.port()
+    }
+
     /// The ticket keys' rotation period, and the limits.
     pub(super) fn process_settings(&self) -> Result<(Duration, Limits), String> {
         let flags = &self.process;

@@ -84,7 +84,7 @@ impl Credentials {
     }
 }
 
-fn find<'a>(cluster: &'a Cluster, key: &Key, report: &mut Report) -> Option<&'a Secret> {
+pub(super) fn find<'a>(cluster: &'a Cluster, key: &Key, report: &mut Report) -> Option<&'a Secret> {
     report.uses(Kind::Secret, key);
     cluster.secrets.get(key)
 }
@@ -93,7 +93,7 @@ fn missing(field: &str) -> String {
     format!("it is not found, or has no {field}")
 }
 
-fn identity(key: &Key, secret: &Secret) -> Result<Identity, String> {
+pub(super) fn identity(key: &Key, secret: &Secret) -> Result<Identity, String> {
     let parsed =
         files::identity(key.to_string(), secret.field("tls.crt")?, Some(secret.field("tls.key")?), None);
     parsed.map_err(|error| match error.fault {

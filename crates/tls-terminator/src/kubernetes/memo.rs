@@ -29,6 +29,12 @@ impl<K: Hash + Eq, V> Memo<K, V> {
         std::mem::swap(&mut self.used, &mut self.earlier);
         self.used.clear();
     }
+
+    /// The same, but it spares what a part that was not translated again may still hold.
+    pub(super) fn sweep_sparing(&mut self, is_held: impl Fn(&V) -> bool) {
+        self.used.extend(self.earlier.drain().filter(|(_, value)| is_held(value)));
+        self.sweep();
+    }
 }
 
 #[cfg(test)]

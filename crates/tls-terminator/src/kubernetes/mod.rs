@@ -6,6 +6,7 @@
 mod api;
 mod args;
 mod backends;
+mod check;
 mod cluster;
 mod credentials;
 mod gateway;
@@ -26,6 +27,7 @@ use tokio::time::{Instant, sleep};
 
 use self::api::Api;
 pub(crate) use self::args::Args;
+pub(crate) use self::check::{CheckArgs, check};
 use self::cluster::Cluster;
 #[cfg(any(test, fuzzing))]
 pub use self::gateway::fuzz as fuzz_gateway;
@@ -51,6 +53,22 @@ struct Controller {
     snapshot_stale: Notify,
     statuses_stale: Notify,
     events_stale: Notify,
+}
+
+/// `tls-terminator ingress`, with or without a subcommand.
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(crate) struct Invocation {
+    #[command(subcommand)]
+    pub(crate) task: Option<Task>,
+    #[command(flatten)]
+    pub(crate) args: Args,
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Task {
+    /// Say how each Ingress of a cluster or of manifests would be served, and change nothing
+    Check(CheckArgs),
 }
 
 /// Returns only if the controller cannot start.
@@ -126,6 +144,7 @@ fn log_news(report: &Report, before: &Report) {
     for Problem { ingress, reason, message } in report.problems.difference(&before.problems) {
         tracing::warn!(%ingress, ?reason, "{message}");
     }
+    report.notices.difference(&before.notices).for_each(|notice| tracing::warn!("{notice}"));
     if let Some(fault) = &report.default_certificate
         && report.default_certificate != before.default_certificate
     {

@@ -14,6 +14,8 @@ pub(crate) struct Report {
     pub(crate) problems: BTreeSet<Problem>,
     /// What is wrong with `--default-certificate`, which no Ingress is to blame for.
     pub(crate) default_certificate: Option<String>,
+    /// What is wrong with the ConfigMaps, likewise.
+    pub(crate) notices: BTreeSet<String>,
     /// The Services and Secrets that were looked for, found or not.
     used: HashSet<Change>,
 }
@@ -33,6 +35,7 @@ pub(crate) enum Reason {
     BadCertificate,
     BadBackend,
     Conflict,
+    MissingClass,
 }
 
 impl Report {
@@ -46,6 +49,22 @@ impl Report {
 
     pub(super) fn uses(&mut self, kind: Kind, key: &Key) {
         self.used.insert((kind, key.clone()));
+    }
+
+    pub(super) fn used(&self) -> impl Iterator<Item = &Change> {
+        self.used.iter()
+    }
+
+    /// Takes in what a part of the translation found, now or earlier.
+    pub(super) fn absorb(&mut self, part: &Self) {
+        self.problems.extend(part.problems.iter().cloned());
+        self.notices.extend(part.notices.iter().cloned());
+        self.used.extend(part.used.iter().cloned());
+    }
+
+    pub(super) fn notice(&mut self, mut message: String) {
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        self.notices.insert(message.replace(char::is_control, " "));
     }
 
     pub(super) fn add(&mut self, ingress: &Key, reason: Reason, mut message: String) {

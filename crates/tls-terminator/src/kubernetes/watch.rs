@@ -6,14 +6,14 @@ use futures_util::future::select_all;
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Event;
 
-use super::Controller;
 use super::api::resource;
 use super::cluster::{Change, Key, Kind, Object, Scope};
 use super::stream::{self, Follower};
 use super::watched::Watched;
+use super::{Args, Controller};
 
 /// A client CA is usually in an Opaque Secret, so types are left out rather than picked.
-const SECRET_SELECTOR: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token,\
+pub(super) const SECRET_SELECTOR: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token,\
     type!=kubernetes.io/dockerconfigjson,type!=kubernetes.io/dockercfg,type!=kubernetes.io/basic-auth,\
     type!=kubernetes.io/ssh-auth,type!=bootstrap.kubernetes.io/token";
 
@@ -48,7 +48,19 @@ fn wanted(Controller { args, api, .. }: &Controller) -> Vec<(Kind, Scope)> {
         .into_iter()
         .filter_map(|(kind, key)| key.filter(|key| !scope.contains(key)).map(|key| (kind, Scope::One(key))));
     let served = served.map(|kind| (kind, scope.clone()));
-    served.into_iter().chain([(Kind::IngressClass, Scope::All)]).chain(elsewhere).collect()
+    let maps = config_map_scopes(args, &scope).into_iter().map(|scope| (Kind::ConfigMap, scope));
+    served.into_iter().chain([(Kind::IngressClass, Scope::All)]).chain(elsewhere).chain(maps).collect()
+}
+
+/// Whole namespaces, since the ConfigMap of settings names others beside it.
+pub(super) fn config_map_scopes(args: &Args, served: &Scope) -> Vec<Scope> {
+    let mut scopes = Vec::from_iter(args.watch_config_maps.then(|| served.clone()));
+    for key in args.config_map.iter().chain(&args.tcp_services) {
+        if !scopes.iter().any(|scope| scope.contains(key)) {
+            scopes.push(Scope::Namespace(key.namespace.clone()));
+        }
+    }
+    scopes
 }
 
 impl Follower for Watch<'_> {

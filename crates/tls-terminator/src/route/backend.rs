@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderValue, StatusCode};
 
+use super::edits::HeaderEdits;
 use super::template::Template;
 use crate::upstream::{BackendTls, Protocol, Upstream};
 
@@ -43,6 +44,8 @@ pub(crate) struct Remote {
     pub(crate) host: HeaderValue,
     /// `None` if the URL ends with its host.
     pub(crate) target: Option<Template>,
+    /// The last word on the headers that it is sent.
+    pub(crate) edits: HeaderEdits,
 }
 
 /// When a request that an upstream may have acted on is sent again, to the next address.
@@ -56,4 +59,6 @@ pub(crate) struct Retry {
     /// Beside the first attempt.
     pub(crate) times: u32,
     pub(crate) backoff: Duration,
+    /// No attempt begins once the request is this old.
+    pub(crate) within: Option<Duration>,
 }

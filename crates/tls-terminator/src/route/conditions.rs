@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, Method, request};
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::path;
-use super::pattern::MAX_REGEX_BYTES;
+use super::path_regex::MAX_REGEX_BYTES;
 
 /// All must hold. Of a name that comes several times, any one value may pass.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -65,7 +65,7 @@ impl Test {
         Ok(Self::Matches(regex.into()))
     }
 
-    fn passes(&self, value: &[u8]) -> bool {
+    pub(crate) fn passes(&self, value: &[u8]) -> bool {
         match self {
             Self::Present => true,
             Self::Equals(wanted) => wanted.as_bytes() == value,

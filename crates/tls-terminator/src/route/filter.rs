@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, StatusCode};
 use ipnet::IpNet;
 
 use super::backend::Remote;
@@ -11,6 +11,8 @@ use super::edits::{HeaderEdits, Value};
 use super::guards::{Auth, Cors, Limit};
 use super::pages::{ErrorPage, Maintenance};
 use super::pattern::{PrefixRewrite, Rewrite};
+use super::script::{Rule, Steering};
+use super::template::Template;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Filter {
@@ -19,7 +21,16 @@ pub(crate) enum Filter {
     /// Drops a client's own copies of headers that auth sets, on this route or another.
     Withhold(Arc<[HeaderName]>),
     RequestId(RequestId),
+    /// The first that applies is followed. These only answer.
+    HostRules(Arc<[Rule]>),
     Cors(Arc<Cors>),
+    /// These may also rewrite.
+    Rules(Arc<[Rule]>),
+    /// As [`Route::redirect_to_https`](super::Route), but after the filters above.
+    ToHttps {
+        port: u16,
+        status: StatusCode,
+    },
     Limit(Arc<Limit>),
     Access(Access),
     Maintenance(Arc<Maintenance>),
@@ -27,6 +38,8 @@ pub(crate) enum Filter {
     BodyLimit(u64),
     ClientCert(SslClient),
     Auth(Arc<Auth>),
+    Steer(Arc<Steering>),
+    Relocate(Arc<Relocation>),
     Gzip(Arc<Gzip>),
     Rewrite(Rewrite),
     PrefixRewrite(PrefixRewrite),
@@ -35,6 +48,8 @@ pub(crate) enum Filter {
     /// From [`Hsts::header`]. Sent only over HTTPS.
     Hsts(HeaderValue),
     ResponseHeaders(HeaderEdits),
+    /// Only for the statuses that nginx's `add_header` counts as success.
+    SuccessHeaders(HeaderEdits),
 }
 
 /// Filters run in this order, for requests and for responses, however they were written.
@@ -44,16 +59,22 @@ pub(crate) enum Stage {
     ErrorPages,
     Withhold,
     RequestId,
+    /// Before anything can answer.
+    ClientCert,
+    HostRules,
     /// Before auth, since a preflight carries no credentials.
     Cors,
+    Rules,
+    ToHttps,
     /// Before auth, so that guesses are counted.
     Limit,
     Access,
     Maintenance,
     BodyLimit,
-    ClientCert,
     Auth,
     UserLimit,
+    Steer,
+    Relocate,
     /// Before the edits, which may hide `Accept-Encoding` from the upstream.
     Gzip,
     Rewrite,
@@ -82,7 +103,12 @@ impl Filter {
             Self::RequestHeaders(_) => Stage::RequestHeaders,
             Self::Mirror(_) => Stage::Mirror,
             Self::Hsts(_) => Stage::Hsts,
-            Self::ResponseHeaders(_) => Stage::ResponseHeaders,
+            Self::ResponseHeaders(_) | Self::SuccessHeaders(_) => Stage::ResponseHeaders,
+            Self::HostRules(_) => Stage::HostRules,
+            Self::Rules(_) => Stage::Rules,
+            Self::ToHttps { .. } => Stage::ToHttps,
+            Self::Steer(_) => Stage::Steer,
+            Self::Relocate(_) => Stage::Relocate,
         }
     }
 }
@@ -182,6 +208,18 @@ pub(crate) struct RequestId {
     pub(crate) header: HeaderName,
     /// Whether an ID that the request brings is kept.
     pub(crate) keeps: bool,
+    /// Whether the response carries it too.
+    pub(crate) echoes: bool,
+}
+
+/// Puts the names that clients know in place of the upstream's own. Each is what to find, and what to write.
+#[derive(Debug, Default)]
+pub(crate) struct Relocation {
+    /// At the start of `Location`.
+    pub(crate) location: Option<(String, Template)>,
+    pub(crate) cookie_domain: Option<(String, Template)>,
+    /// At the start of a cookie's path.
+    pub(crate) cookie_path: Option<(String, Template)>,
 }
 
 /// Gets a copy of some of the requests. Its answers are dropped.

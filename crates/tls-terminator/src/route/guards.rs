@@ -34,6 +34,10 @@ pub(crate) struct ExternalAuth {
     pub(crate) copied: Vec<HeaderName>,
     /// Where a 401 sends the client instead.
     pub(crate) signin: Option<Template>,
+    /// Tells that page where the client came from.
+    pub(crate) signin_parameter: String,
+    /// Whether the service's cookies go on errors too.
+    pub(crate) always_sets_cookie: bool,
 }
 
 #[derive(Debug)]
@@ -83,4 +87,6 @@ pub(crate) enum CorsDialect {
     Own,
     /// A `*` spans labels, and works with credentials too. No preflight reaches the upstream.
     Gateway,
+    /// Every `OPTIONS` is a preflight, and every response gets a preflight's headers.
+    IngressNginx,
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::pattern::PathMatch;
 use super::rule::Route;
 
-pub(super) struct Index {
+#[derive(Clone)]
+pub(crate) struct Index {
     /// The root is first. A list, so that a deep tree is not dropped by recursion.
     nodes: Vec<Node>,
     entries: usize,
@@ -15,7 +16,7 @@ pub(super) struct Index {
     pub(super) tells_paths_apart: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Node {
     /// In lower case, since some patterns ignore case.
     label: Vec<u8>,
@@ -26,6 +27,7 @@ struct Node {
     entries: Vec<Entry>,
 }
 
+#[derive(Clone)]
 pub(super) struct Entry {
     pub(super) path: PathMatch,
     pub(super) route: Arc<Route>,
@@ -43,7 +45,7 @@ impl Default for Index {
 
 impl Index {
     /// False if an earlier route has this path and these conditions.
-    pub(super) fn add(&mut self, path: PathMatch, route: Arc<Route>) -> bool {
+    pub(crate) fn add(&mut self, path: PathMatch, route: Arc<Route>) -> bool {
         let node = self.node_for(&path.literal_start().to_ascii_lowercase());
         let entries = &mut self.nodes[node].entries;
         if entries.iter().any(|other| other.path == path && other.route.conditions == route.conditions) {

@@ -15,11 +15,14 @@ mod index;
 mod pages;
 mod passwords;
 pub(crate) mod path;
+mod path_regex;
 mod pattern;
 mod rule;
+mod script;
 mod settings;
 mod template;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -29,15 +32,19 @@ pub(crate) use self::backend::{Affinity, Backend, Remote, Retry};
 pub(crate) use self::conditions::{Conditions, Test, cookies, parameters};
 pub(crate) use self::edits::{HeaderEdits, Value};
 pub(crate) use self::escape::{Setting, percent_encode};
-pub(crate) use self::filter::{Access, Filter, Filters, Gzip, Hsts, Mirror, RequestId, SslClient, Stage};
+pub(crate) use self::filter::{
+    Access, Filter, Filters, Gzip, Hsts, Mirror, Relocation, RequestId, SslClient, Stage,
+};
 pub(crate) use self::guards::{Auth, BasicAuth, Cors, CorsDialect, ExternalAuth, Limit, Measure};
-use self::index::Index;
+pub(crate) use self::index::Index;
 pub(crate) use self::pages::{ErrorPage, Maintenance, Page, PageSource, PageStatus};
 pub(crate) use self::passwords::{Login, Users};
 use self::path::Allowance;
-pub(crate) use self::pattern::{MAX_REGEX_BYTES, PathMatch, PathRegex, PrefixRewrite, Rewrite};
+pub(crate) use self::path_regex::{MAX_REGEX_BYTES, PathRegex};
+pub(crate) use self::pattern::{PathMatch, PrefixRewrite, Rewrite};
 pub(crate) use self::rule::{Action, Route};
-pub(crate) use self::settings::{Limits, Settings};
+pub(crate) use self::script::{Condition, Outcome, Rule, Steering};
+pub(crate) use self::settings::{Limits, NginxHeaders, Settings};
 pub(crate) use self::template::{Template, Variable};
 use crate::names::NameMap;
 pub(crate) use crate::upstream::{BackendTls, Protocol};
@@ -45,7 +52,7 @@ pub(crate) use crate::upstream::{BackendTls, Protocol};
 /// The routes and HTTP settings of one listener.
 #[derive(Default)]
 pub(crate) struct Router {
-    hosts: NameMap<Index>,
+    hosts: NameMap<Arc<Index>>,
     /// For a request that no path of its host matches. Without one it gets 404.
     pub(crate) default_route: Option<Arc<Route>>,
     pub(crate) settings: Settings,
@@ -79,9 +86,18 @@ impl Router {
     ///
     /// The first route for a host, path and conditions keeps them: a later one is not added, and this is false.
     pub(crate) fn add(&mut self, host: Option<&str>, path: PathMatch, route: Arc<Route>) -> bool {
+        let index = match host {
+            Some(host) => self.hosts.get_or_insert_with(host, Arc::default),
+            None => self.hosts.default.get_or_insert_default(),
+        };
+        Arc::make_mut(index).add(path, route)
+    }
+
+    /// Gives a host all of its routes at once. They may be shared with other hosts and routers.
+    pub(crate) fn put(&mut self, host: Option<&str>, routes: Arc<Index>) {
         match host {
-            Some(host) => self.hosts.get_or_insert_with(host, Index::default).add(path, route),
-            None => self.hosts.default.get_or_insert_default().add(path, route),
+            Some(host) => drop(self.hosts.insert(host, routes)),
+            None => self.hosts.default = Some(routes),
         }
     }
 
@@ -104,17 +120,21 @@ impl Router {
     /// if every reading leads to the same one.
     fn search<'a>(
         &'a self,
-        index: Option<&'a Index>,
+        index: Option<&'a Arc<Index>>,
         path: &str,
         hold: impl Fn(&Conditions) -> bool,
     ) -> Found<'a> {
         let Some(index) = index else { return Ok(self.default_route.as_ref()) };
+        let is_undecided = Cell::new(false);
         let route_of = |path: &[u8], holds: &mut dyn FnMut(&Route) -> bool| {
             let mut cost = path.len() + Allowance::PASS;
             let found = index.best(path, |entry| {
                 cost +=
                     if entry.path.is_regex() { path.len() + Allowance::PASS } else { Allowance::PASS / 4 };
-                entry.path.matches(path) && (entry.route.conditions.is_empty() || holds(&entry.route))
+                let verdict = entry.path.try_match(path);
+                is_undecided.set(is_undecided.get() || verdict.is_none());
+                // An undecided pattern ends the search.
+                verdict.unwrap_or(true) && (entry.route.conditions.is_empty() || holds(&entry.route))
             });
             (found.map(|entry| &entry.route).or(self.default_route.as_ref()), cost)
         };
@@ -124,7 +144,8 @@ impl Router {
             !climbs && start.len() > 1 && index.is_settled_by(start)
         };
         if is_settled {
-            return Ok(route_of(start, &mut |route| hold(&route.conditions)).0);
+            let route = route_of(start, &mut |route| hold(&route.conditions)).0;
+            return if is_undecided.get() { Err(BadPath) } else { Ok(route) };
         }
         let mut known = HashMap::new();
         let mut holds = |route: &Route| {
@@ -138,7 +159,7 @@ impl Router {
                 return Err(BadPath);
             }
         }
-        Ok(route)
+        if is_undecided.get() { Err(BadPath) } else { Ok(route) }
     }
 }
 
@@ -198,6 +219,21 @@ mod tests {
         assert_eq!(chosen(&router, "a.test", "/b"), "none");
         assert_eq!(chosen(&router, "b.test", "/b"), "*.test /");
         assert_eq!(chosen(&router, "c.b.test", "/b"), "/");
+    }
+
+    #[test]
+    fn look_ahead_is_matched_and_a_path_that_would_take_too_long_is_refused() {
+        let mut router = router(&["/"]);
+        for pattern in ["/api/(?!admin)(.*)", "/slow/(?:(?!b)a|(?!c)a)*z"] {
+            let regex = PathMatch::Regex(PathRegex::with_look_around(pattern).unwrap());
+            router.add(None, regex, Route::new("ahead", Action::Respond(StatusCode::OK)).into());
+        }
+        let (slow, long) = (format!("/slow/{}", "a".repeat(60)), format!("/api/{}", "a".repeat(5000)));
+        let paths = ["/API/users", "/api/admin", "/api/%41dmin", &slow, &long, &long[4..]];
+        assert_eq!(
+            paths.map(|path| chosen(&router, "any", path)),
+            ["ahead", "/", "/", "refused", "refused", "/"]
+        );
     }
 
     #[test]

@@ -1,23 +1,18 @@
 //! Patterns that match a decoded path, and rewrites that take parts of it.
 
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
-
 use http::uri::PathAndQuery;
-use regex::bytes::{Captures, Regex, RegexBuilder};
-use regex_syntax::hir::{Hir, HirKind};
 
 use super::escape::{IN_PATH, percent_encode};
+use super::path_regex::PathRegex;
 use super::{BadPath, path};
-
-/// Matching takes time in proportion to this, whatever the pattern; real patterns need a few KiB.
-pub(crate) const MAX_REGEX_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum PathMatch {
     Exact(Box<[u8]>),
     /// Without a final slash.
     Prefix(Box<[u8]>),
+    /// Any path that starts with these very bytes.
+    Start(Box<[u8]>),
     Regex(PathRegex),
     /// Any path that starts with `text`, in any case. It ranks as a pattern of `length` does.
     Stem {
@@ -36,29 +31,41 @@ impl PathMatch {
         Self::Prefix(path::decode(path.trim_end_matches('/'), |_| true).into())
     }
 
+    /// As nginx's plain `location`: `/a` matches `/ab` too.
+    pub(crate) fn start(path: &str) -> Self {
+        if path == "/" { Self::prefix(path) } else { Self::Start(path::decode(path, |_| true).into()) }
+    }
+
     /// Cheap to make, and takes in more than a prefix: for keeping requests from other routes.
     pub(crate) fn stem(text: &str, length: usize) -> Self {
         Self::Stem { text: path::decode(text, |_| true).into(), length }
     }
 
+    #[cfg(any(test, fuzzing))]
     pub(super) fn matches(&self, path: &[u8]) -> bool {
-        match self {
+        self.try_match(path) == Some(true)
+    }
+
+    /// `None` if it would take too long to tell.
+    pub(crate) fn try_match(&self, path: &[u8]) -> Option<bool> {
+        Some(match self {
+            Self::Start(start) => path.starts_with(start),
             Self::Exact(exact) => **exact == *path,
             Self::Prefix(prefix) => {
                 prefix.is_empty() || matches!(path.strip_prefix(&**prefix), Some([] | [b'/', ..]))
             }
-            Self::Regex(regex) => regex.0.is_match(path),
+            Self::Regex(regex) => regex.try_match(path)?,
             Self::Stem { text, .. } => {
                 path.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text))
             }
-        }
+        })
     }
 
     /// What every path that it matches starts with, in one case or another.
     pub(super) fn literal_start(&self) -> &[u8] {
         match self {
-            Self::Exact(text) | Self::Prefix(text) | Self::Stem { text, .. } => text,
-            Self::Regex(regex) => &regex.1,
+            Self::Exact(text) | Self::Prefix(text) | Self::Start(text) | Self::Stem { text, .. } => text,
+            Self::Regex(regex) => regex.literal_start(),
         }
     }
 
@@ -74,82 +81,12 @@ impl PathMatch {
     pub(super) fn precedence(&self) -> (bool, usize) {
         match self {
             Self::Exact(exact) => (true, exact.len()),
-            Self::Prefix(prefix) => (false, prefix.len()),
+            Self::Prefix(prefix) | Self::Start(prefix) => (false, prefix.len()),
             Self::Stem { length, .. } => (false, *length),
-            Self::Regex(regex) => (false, regex.0.as_str().len() - "^(?:)".len()),
+            Self::Regex(regex) => (false, regex.as_str().len() - "^(?:)".len()),
         }
     }
 }
-
-/// Case-insensitive, and anchored at the start of the path. Slow to make and cheap to clone.
-#[derive(Clone, Debug)]
-pub(crate) struct PathRegex(Arc<Regex>, Arc<[u8]>);
-
-impl PathRegex {
-    pub(crate) fn new(pattern: &str) -> Result<Self, String> {
-        let build = |pattern: &str| {
-            let mut builder = RegexBuilder::new(pattern);
-            // `.` must match every byte, or an escape could take a path out of a guarded pattern.
-            builder.case_insensitive(true).unicode(false).dot_matches_new_line(true);
-            builder.size_limit(MAX_REGEX_BYTES).dfa_size_limit(MAX_REGEX_BYTES).build()
-        };
-        let explain = |error: regex::Error| {
-            let text = error.to_string();
-            let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("{pattern:?} is not a usable regular expression: {cause}")
-        };
-        // Alone first, since the group would pair up the parentheses of `a)|(b`.
-        if pattern.contains(')') {
-            build(pattern).map_err(explain)?;
-        }
-        let regex = build(&format!("^(?:{pattern})")).map_err(explain)?;
-        Ok(Self(regex.into(), literal_start(pattern).unwrap_or_default().into()))
-    }
-
-    pub(super) fn groups(&self) -> usize {
-        self.0.captures_len() - 1
-    }
-
-    /// Of a path as it was sent, and fit to be sent again.
-    pub(crate) fn group(&self, path: &str, number: usize) -> Option<Vec<u8>> {
-        Some(path::escaped(self.0.captures(&path::normalized(path))?.get(number)?.as_bytes()))
-    }
-}
-
-fn literal_start(pattern: &str) -> Option<Vec<u8>> {
-    // Under the flag `u`, `k` matches the Kelvin sign too.
-    let has_unicode =
-        |group: &str| group.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == 'u');
-    if pattern.split("(?").skip(1).any(has_unicode) {
-        return None;
-    }
-    let tree = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(pattern).ok()?;
-    let mut first = &tree;
-    loop {
-        first = match first.kind() {
-            HirKind::Literal(literal) => return Some(literal.0.to_vec()),
-            HirKind::Capture(group) => &group.sub,
-            HirKind::Concat(parts) => {
-                parts.iter().find(|part: &&Hir| !matches!(part.kind(), HirKind::Look(_)))?
-            }
-            _ => return None,
-        };
-    }
-}
-
-impl Hash for PathRegex {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.as_str().hash(state);
-    }
-}
-
-impl PartialEq for PathRegex {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
-    }
-}
-
-impl Eq for PathRegex {}
 
 /// Replaces the whole path, as nginx's `rewrite` does.
 #[derive(Clone, Debug)]
@@ -176,10 +113,10 @@ impl Rewrite {
     /// The client's query follows the target's own, unless the target ends in `?`.
     pub(crate) fn apply(&self, path: &str, query: Option<&str>) -> Result<PathAndQuery, BadPath> {
         let path = path::normalized(path);
-        let groups = self.pattern.as_ref().and_then(|pattern| pattern.0.captures(&path));
+        let groups = self.pattern.as_ref().and_then(|pattern| pattern.captures(&path)).unwrap_or_default();
         let (target, query) = self.target.strip_suffix('?').map_or((&*self.target, query), |t| (t, None));
         let (target, own_query) = target.split_once('?').map_or((target, None), |(t, q)| (t, Some(q)));
-        let mut out = expand(target, groups.as_ref(), IN_PATH);
+        let mut out = expand(target, &groups, IN_PATH);
         // A URL parser would take the `a` of `//a` for a host.
         if !target.starts_with("//") {
             out = format!("/{}", out.trim_start_matches('/'));
@@ -188,7 +125,7 @@ impl Rewrite {
         if path::climbs(&out) {
             return Err(BadPath);
         }
-        let own_query = own_query.map(|own| expand(own, groups.as_ref(), b"/"));
+        let own_query = own_query.map(|own| expand(own, &groups, b"/"));
         for (separator, query) in ['?', '&'].into_iter().zip(own_query.as_deref().into_iter().chain(query)) {
             out.push(separator);
             out.push_str(query);
@@ -228,12 +165,12 @@ impl PrefixRewrite {
 }
 
 /// Groups are escaped, but for letters, digits, `-._~` and `unescaped`.
-fn expand(template: &str, groups: Option<&Captures<'_>>, unescaped: &[u8]) -> String {
+fn expand(template: &str, groups: &[&[u8]], unescaped: &[u8]) -> String {
     let mut pieces = template.split('$');
     let mut out = Vec::from(pieces.next().unwrap_or_default());
     for (number, literal) in pieces.filter_map(|piece| piece.split_at_checked(1)) {
-        let group = groups.and_then(|groups| groups.get(number.parse().ok()?));
-        percent_encode(&mut out, group.map_or(&[][..], |group| group.as_bytes()), unescaped);
+        let group = number.parse().ok().and_then(|number: usize| groups.get(number));
+        percent_encode(&mut out, group.copied().unwrap_or_default(), unescaped);
         out.extend(literal.as_bytes());
     }
     String::from_utf8_lossy(&out).into_owned()

@@ -19,6 +19,9 @@ pub(crate) struct Route {
     pub(crate) action: Action,
     /// On a plain listener, answer 308 in place of the action.
     pub(crate) redirect_to_https: bool,
+    /// Served on a plain listener even if its host needs a client certificate.
+    pub(crate) is_public: bool,
+    pub(crate) is_logged: bool,
     pub(crate) filters: Filters,
     /// How long the upstream may be silent while we wait for its response, or for more of it.
     pub(crate) read_timeout: Duration,
@@ -38,6 +41,8 @@ impl Route {
             conditions: Conditions::default(),
             action,
             redirect_to_https: false,
+            is_public: false,
+            is_logged: true,
             filters: Filters::default(),
             read_timeout: Duration::from_secs(60),
             send_timeout: Duration::from_secs(60),

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use http::HeaderName;
 use ipnet::IpNet;
 
 use crate::names::NameMap;
@@ -19,7 +20,20 @@ pub(crate) struct Settings {
     pub(crate) trusted_proxies: Vec<IpNet>,
     /// HTTP/1 header names pass as they were spelt.
     pub(crate) preserve_header_case: bool,
+    pub(crate) nginx_headers: Option<NginxHeaders>,
     pub(crate) limits: Limits,
+}
+
+/// Upstreams get the request headers that ingress-nginx gives them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NginxHeaders {
+    /// If not, a header with `_` in its name is dropped.
+    pub(crate) allows_underscores: bool,
+    pub(crate) sends_original_uri: bool,
+    /// `X-Forwarded-For` is the client's address alone, without the proxies after it.
+    pub(crate) hides_proxies: bool,
+    /// Where trusted proxies name the client, if not in `X-Forwarded-For`.
+    pub(crate) client_header: Option<HeaderName>,
 }
 
 impl Default for Settings {
@@ -30,6 +44,7 @@ impl Default for Settings {
             needs_client_certificate: NameMap::default(),
             trusted_proxies: Vec::new(),
             preserve_header_case: false,
+            nginx_headers: None,
             limits: Limits::default(),
         }
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use http::HeaderName;
 
 use super::escape::{self, Form, Setting};
-use super::pattern::PathRegex;
+use super::path_regex::PathRegex;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Template(Vec<Piece>);

@@ -45,7 +45,20 @@ impl std::fmt::Debug for Connector {
 impl Connector {
     /// With no `authorities`, the system's are trusted.
     pub(crate) fn new(authorities: Vec<X509>) -> Result<Self, SetupError> {
-        let mut builder = Self::builder()?;
+        Self::with(Some(authorities), &Policy::default(), None)
+    }
+
+    /// Unverified if `authorities` is `None`. `max_depth` is the most intermediate certificates.
+    pub(crate) fn with(
+        authorities: Option<Vec<X509>>,
+        policy: &Policy,
+        max_depth: Option<u32>,
+    ) -> Result<Self, SetupError> {
+        let mut builder = SslContext::builder(SslMethod::tls_client())?;
+        policy.apply(&mut builder)?;
+        builder.set_mode(SslMode::RELEASE_BUFFERS);
+        let Some(authorities) = authorities else { return Ok(Self::on(builder.build())) };
+        max_depth.into_iter().for_each(|depth| builder.set_verify_depth(depth));
         builder.set_verify(SslVerifyMode::PEER);
         builder.verify_param_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
         if authorities.is_empty() {
@@ -59,7 +72,7 @@ impl Connector {
 
     /// Encrypts to whoever answers, as ingress-nginx does for `backend-protocol: HTTPS`.
     pub(crate) fn unverified() -> Result<Self, SetupError> {
-        Ok(Self::on(Self::builder()?.build()))
+        Self::with(None, &Policy::default(), None)
     }
 
     /// The certificate to show an upstream that asks for one.
@@ -74,13 +87,6 @@ impl Connector {
 
     fn on(context: SslContext) -> Self {
         Self { context, identity: None, expected: Arc::default() }
-    }
-
-    fn builder() -> Result<openssl::ssl::SslContextBuilder, SetupError> {
-        let mut builder = SslContext::builder(SslMethod::tls_client())?;
-        Policy::default().apply(&mut builder)?;
-        builder.set_mode(SslMode::RELEASE_BUFFERS);
-        Ok(builder)
     }
 
     /// Returns the stream, and the protocol that the upstream chose from `alpn`.

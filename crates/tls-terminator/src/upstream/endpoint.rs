@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use socket2::{Domain, Type};
 use tokio::net::{TcpStream, UnixStream};
 
+use super::fence::Fence;
 use super::queue::Queue;
 use super::resolve::Resolver;
 use crate::address::Address;
@@ -164,24 +165,36 @@ impl Endpoint {
     }
 
     pub(crate) async fn connect(&self, timeout: Duration) -> io::Result<Socket> {
+        self.connect_within(None, timeout).await
+    }
+
+    pub(super) async fn connect_within(&self, fence: Option<Fence>, timeout: Duration) -> io::Result<Socket> {
         let attempt = || async {
             match &self.address {
-                Address::Ip(address) => connect_tcp(*address).await,
-                Address::Port(port) => connect_tcp((Ipv4Addr::LOCALHOST, *port).into()).await,
+                Address::Ip(address) => connect_tcp(*address, fence).await,
+                Address::Port(port) => connect_tcp((Ipv4Addr::LOCALHOST, *port).into(), fence).await,
                 Address::Unix(path) => Box::pin(connect_unix(path)).await,
-                Address::Host { name, port } => Box::pin(self.connect_host(name, *port, timeout)).await,
+                Address::Host { name, port } => {
+                    Box::pin(self.connect_host(name, *port, fence, timeout)).await
+                }
             }
         };
         shortage::with_room(|| within(timeout, attempt())).await
     }
 
-    async fn connect_host(&self, name: &str, port: u16, timeout: Duration) -> io::Result<Socket> {
+    async fn connect_host(
+        &self,
+        name: &str,
+        port: u16,
+        fence: Option<Fence>,
+        timeout: Duration,
+    ) -> io::Result<Socket> {
         let addresses = self.resolver.addresses(name, port).await?;
         // An address that swallows packets must leave time for the next.
         let share = if addresses.len() > 1 { timeout / 2 } else { timeout };
         let mut failure = io::ErrorKind::NotFound.into();
         for address in addresses {
-            let connected = within(share, connect_tcp(address)).await;
+            let connected = within(share, connect_tcp(address, fence)).await;
             if connected.as_ref().is_err_and(shortage::is_ours) {
                 return connected;
             }
@@ -195,7 +208,8 @@ impl Endpoint {
     }
 }
 
-async fn connect_tcp(address: SocketAddr) -> io::Result<Socket> {
+async fn connect_tcp(address: SocketAddr, fence: Option<Fence>) -> io::Result<Socket> {
+    fence.map_or(Ok(()), |fence| fence.check(address))?;
     let stream = TcpStream::connect(address).await.map_err(|error| explain(error, address))?;
     stream.set_nodelay(true)?;
     Ok(Socket::Tcp(stream))

@@ -3,6 +3,7 @@
 mod candidates;
 mod check;
 mod endpoint;
+mod fence;
 mod queue;
 mod resolve;
 mod split;
@@ -18,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub(crate) use self::candidates::{Candidates, Wish};
 pub(crate) use self::check::{HealthCheck, Question};
 pub(crate) use self::endpoint::{Endpoint, Lease, stable_hash};
+pub(crate) use self::fence::Fence;
 use self::queue::Queue;
 pub(crate) use self::split::draw;
 pub(crate) use self::transport::{BackendTls, Protocol};
@@ -50,6 +52,7 @@ pub(crate) struct UpstreamSpec {
     pub(crate) max_fails: u32,
     /// How long it then stays out.
     pub(crate) fail_timeout: Duration,
+    pub(crate) fence: Option<Fence>,
 }
 
 impl UpstreamSpec {
@@ -66,6 +69,7 @@ impl UpstreamSpec {
             health_check: None,
             max_fails: 1,
             fail_timeout: Duration::from_secs(10),
+            fence: None,
         }
     }
 }
@@ -165,7 +169,7 @@ impl Upstream {
     /// Connects within the timeout (`TimedOut` otherwise), and keeps the passive health record.
     pub(crate) async fn connect_to(&self, endpoint: &Endpoint) -> io::Result<Socket> {
         static THROTTLE: Throttle = Throttle::new(10);
-        let result = endpoint.connect(self.spec.connect_timeout).await;
+        let result = endpoint.connect_within(self.spec.fence, self.spec.connect_timeout).await;
         match &result {
             Ok(_) => endpoint.note_success(),
             Err(error) if shortage::is_ours(error) => {

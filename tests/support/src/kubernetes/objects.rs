@@ -12,6 +12,7 @@ pub fn named(kind: &str, namespace: &str, name: &str) -> Value {
         "Ingress" | "IngressClass" => "networking.k8s.io/v1",
         "EndpointSlice" => "discovery.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
+        "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
         "Deployment" => "apps/v1",
         "PodDisruptionBudget" => "policy/v1",
         _ => "v1",

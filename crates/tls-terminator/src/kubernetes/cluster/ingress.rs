@@ -107,7 +107,7 @@ pub(crate) struct ServiceBackend {
 }
 
 /// One of the two is set.
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Port {
     pub(crate) name: Option<String>,

@@ -1,6 +1,8 @@
 //! Our copy of the cluster: only the objects, and only the fields, that serving needs.
 
+mod config_map;
 mod ingress;
+mod journal;
 mod secret;
 mod service;
 
@@ -13,9 +15,11 @@ use kube::api::DynamicObject;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub(super) use self::config_map::ConfigMap;
 pub(super) use self::ingress::{Backend, Ingress, IngressClass, Path, PathType, Port};
+use self::journal::Journal;
 pub(super) use self::secret::Secret;
-pub(super) use self::service::{EndpointSlice, Published, Service};
+pub(super) use self::service::{EndpointSlice, NamedPort, Published, Service};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {
@@ -24,6 +28,7 @@ pub(super) enum Kind {
     Service,
     EndpointSlice,
     Secret,
+    ConfigMap,
     Event,
     Lease,
 }
@@ -36,6 +41,7 @@ impl Kind {
             Self::Service => "Service",
             Self::EndpointSlice => "EndpointSlice",
             Self::Secret => "Secret",
+            Self::ConfigMap => "ConfigMap",
             Self::Event => "Event",
             Self::Lease => "Lease",
         }
@@ -114,6 +120,7 @@ pub(super) enum Object {
     Service(Service),
     EndpointSlice(EndpointSlice),
     Secret(Secret),
+    ConfigMap(ConfigMap),
 }
 
 impl Object {
@@ -125,6 +132,7 @@ impl Object {
             Kind::Service => Some(Self::Service(Service::decode(object)?)),
             Kind::EndpointSlice => EndpointSlice::decode(object)?.map(Self::EndpointSlice),
             Kind::Secret => Secret::decode(object).map(Self::Secret),
+            Kind::ConfigMap => Some(Self::ConfigMap(ConfigMap::decode(object)?)),
             Kind::Event | Kind::Lease => None,
         })
     }
@@ -140,6 +148,8 @@ pub(super) struct Cluster {
     pub(super) services: HashMap<Key, Service>,
     pub(super) slices: HashMap<Key, EndpointSlice>,
     pub(super) secrets: HashMap<Key, Secret>,
+    pub(super) config_maps: HashMap<Key, ConfigMap>,
+    pub(super) journal: Journal<Change>,
 }
 
 impl Cluster {
@@ -151,13 +161,15 @@ impl Cluster {
             (Some(Object::Service(old)), Some(Object::Service(new))) => old == new,
             (Some(Object::EndpointSlice(old)), Some(Object::EndpointSlice(new))) => old == new,
             (Some(Object::Secret(old)), Some(Object::Secret(new))) => old.digest == new.digest,
+            (Some(Object::ConfigMap(old)), Some(Object::ConfigMap(new))) => old == new,
             _ => false,
         };
         let change = |object: &Object| match object {
             Object::EndpointSlice(slice) => (Kind::Service, key.sibling(&slice.service)),
             _ => (kind, key.clone()),
         };
-        let changes = old.iter().chain(&object).filter(|_| !same).map(change).collect();
+        let changes: Vec<_> = old.iter().chain(&object).filter(|_| !same).map(change).collect();
+        changes.iter().for_each(|change| self.journal.note(change.clone()));
         if let Some(object) = object {
             self.insert(key, object);
         }
@@ -166,12 +178,14 @@ impl Cluster {
 
     /// Puts a fresh list in the place of everything of that kind in `scope`.
     pub(super) fn replace(&mut self, kind: Kind, scope: &Scope, objects: Vec<(Key, Object)>) {
+        self.journal.forget();
         match kind {
             Kind::Ingress => self.ingresses.retain(|key, _| !scope.contains(key)),
             Kind::IngressClass => self.classes.retain(|key, _| !scope.contains(key)),
             Kind::Service => self.services.retain(|key, _| !scope.contains(key)),
             Kind::EndpointSlice => self.slices.retain(|key, _| !scope.contains(key)),
             Kind::Secret => self.secrets.retain(|key, _| !scope.contains(key)),
+            Kind::ConfigMap => self.config_maps.retain(|key, _| !scope.contains(key)),
             Kind::Event | Kind::Lease => {}
         }
         objects.into_iter().for_each(|(key, object)| self.insert(key, object));
@@ -184,6 +198,7 @@ impl Cluster {
             Object::Service(service) => drop(self.services.insert(key, service)),
             Object::EndpointSlice(slice) => drop(self.slices.insert(key, slice)),
             Object::Secret(secret) => drop(self.secrets.insert(key, secret)),
+            Object::ConfigMap(map) => drop(self.config_maps.insert(key, map)),
         }
     }
 
@@ -194,6 +209,7 @@ impl Cluster {
             Kind::Service => self.services.remove(key).map(Object::Service),
             Kind::EndpointSlice => self.slices.remove(key).map(Object::EndpointSlice),
             Kind::Secret => self.secrets.remove(key).map(Object::Secret),
+            Kind::ConfigMap => self.config_maps.remove(key).map(Object::ConfigMap),
             Kind::Event | Kind::Lease => None,
         }
     }

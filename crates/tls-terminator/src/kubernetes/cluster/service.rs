@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::take;
 
@@ -18,6 +19,9 @@ pub(crate) struct Service {
     pub(crate) prefers_ipv6: bool,
     /// Where clients reach it.
     pub(crate) addresses: Box<[Published]>,
+    /// Clients outside the cluster reach it at the nodes, and not at those addresses.
+    pub(crate) is_only_on_nodes: bool,
+    pub(crate) cluster_ip: Option<IpAddr>,
 }
 
 #[derive(Default, PartialEq, Deserialize)]
@@ -26,9 +30,18 @@ pub(crate) struct NamedPort {
     /// Empty for a Service's only port.
     pub(crate) name: String,
     pub(crate) port: u16,
+    /// A Service's: a number, or the name of a pod's port.
+    #[serde(rename = "targetPort")]
+    pub(crate) target: Value,
     protocol: Protocol,
     #[serde(rename = "appProtocol")]
     pub(crate) app_protocol: String,
+}
+
+impl NamedPort {
+    pub(crate) fn target_number(&self) -> Option<u16> {
+        self.target.as_u64()?.try_into().ok().filter(|number| *number != 0)
+    }
 }
 
 #[derive(Default, PartialEq, Deserialize)]
@@ -65,6 +78,7 @@ impl Service {
         let external_name = external_name.filter(|_| kind == "ExternalName");
         let mut addresses: Vec<Published> = take(&mut data, "/status/loadBalancer/ingress")?;
         let mut more: Vec<String> = take(&mut data, "/spec/externalIPs")?;
+        let is_only_on_nodes = more.is_empty() && kind == "NodePort";
         if more.is_empty() && kind != "LoadBalancer" {
             more = take(&mut data, "/spec/clusterIPs")?;
             more.retain(|address| address != "None");
@@ -75,6 +89,8 @@ impl Service {
             external_name,
             prefers_ipv6: data["spec"]["ipFamilies"][0] == "IPv6",
             addresses: addresses.into(),
+            is_only_on_nodes,
+            cluster_ip: data["spec"]["clusterIP"].as_str().and_then(|address| address.parse().ok()),
         })
     }
 }

@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::sites::{ANY_HOST, Sites, describe};
-use super::{Credentials, Entry, Reason, Report, insert};
+use super::entries::{ANY_HOST, Entry, describe};
+use super::insert;
+use super::sites::Sites;
 use crate::kubernetes::Args;
 use crate::kubernetes::cluster::{Cluster, Key};
+use crate::kubernetes::credentials::Credentials;
+use crate::kubernetes::report::{Reason, Report};
 use crate::names::{self, NameMap};
 use crate::tls::{Certificates, Identity};
 
@@ -15,6 +18,20 @@ pub(super) struct Served<'a> {
     /// The hosts that some Ingress wants TLS for, whether or not its Secret is usable.
     /// Another Ingress's wildcard does not count: it would redirect hosts that never asked for it.
     pub(super) secure: HashSet<&'a str>,
+    named: HashSet<&'a str>,
+}
+
+impl Served<'_> {
+    /// Gives an alias its host's certificate, if that covers it and it has none of its own.
+    pub(super) fn lend(&mut self, host: &str, alias: &str) {
+        let covers =
+            |all: &&Certificates| all.iter().flat_map(|it| &it.names).any(|name| names::matches(name, alias));
+        if let Some(certificates) = self.by_name.get_named(host).filter(covers).cloned()
+            && !self.named.contains(alias)
+        {
+            self.by_name.insert(alias, certificates);
+        }
+    }
 }
 
 struct Choice<'a> {
@@ -31,7 +48,7 @@ pub(super) fn choose<'a>(
     credentials: &mut Credentials,
     report: &mut Report,
 ) -> Served<'a> {
-    let mut served = Served { by_name: NameMap::default(), secure: HashSet::new() };
+    let mut served = Served { by_name: NameMap::default(), secure: HashSet::new(), named: HashSet::new() };
     let mut chosen = BTreeMap::<&str, Choice<'_>>::new();
     for entry in entries {
         for (host, identity) in offers(entry, cluster, credentials, report) {
@@ -55,6 +72,7 @@ pub(super) fn choose<'a>(
     }
     served.by_name.default = Some(vec![Arc::clone(&credentials.placeholder)]);
     for (host, choice) in chosen {
+        served.named.insert(host);
         insert(&mut served.by_name, host, vec![choice.identity]);
     }
     if let Some(key) = &args.default_certificate {
@@ -84,17 +102,21 @@ fn offers<'a>(
             |host: &str| identity.iter().flat_map(|it| &it.names).any(|name| names::matches(name, host));
         for host in &tls.hosts {
             if let Some(identity) = identity.as_ref().filter(|_| !is_for(host)) {
-                let message = format!("Secret {}: the certificate is not valid for {host}", identity.origin);
+                let message = format!(
+                    "Secret {}: the certificate is not valid for {host}, and is not served for it",
+                    identity.origin
+                );
                 report.add(entry.key, Reason::BadCertificate, message);
             }
-            listed.push((&**host, identity.clone()));
+            listed.push((&**host, identity.clone().filter(|_| is_for(host))));
         }
         let covers = |host: &&str| match *host {
             ANY_HOST => tls.hosts.is_empty(),
             _ if tls.hosts.is_empty() && identity.is_none() => true,
             _ => is_for(host) || tls.hosts.iter().any(|pattern| names::matches(pattern, host)),
         };
-        covered.extend(super::sites::hosts(entry).filter(covers).map(|host| (host, identity.clone())));
+        let offer = |host| (host, identity.clone().filter(|_| host == ANY_HOST || is_for(host)));
+        covered.extend(entry.hosts().filter(covers).map(offer));
     }
     listed.append(&mut covered);
     listed

@@ -1,35 +1,51 @@
-//! From Ingresses to a snapshot, without I/O or a clock.
+//! From Ingresses to a snapshot, without a clock or a call to the cluster.
 //!
-//! `sites` decides who may serve what on each host. `routes` and `certificates` then build it, from
-//! `backends` and `credentials`, which know nothing of Ingress.
+//! Each Ingress's `annotations` are read over the `defaults`. `sites` decides who may serve what on each host, and
+//! `paths`, `route` and `certificates` then build it. An Ingress is read again, and a host built again, only when
+//! something that went into it has changed.
 
+mod aliases;
 mod annotations;
+mod builder;
 mod certificates;
-mod routes;
+mod classes;
+mod defaults;
+mod entries;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+mod materials;
+mod paths;
+mod route;
 mod sites;
+mod snippet;
+mod tcp;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::collections::HashSet;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use self::annotations::Annotations;
-use self::routes::{Patterns, Routes};
+use self::builder::Builder;
+use self::classes::{Claim, Classes};
+use self::defaults::{Defaults, KnownMaps};
+use self::entries::{ANY_HOST, Entry, Reading};
+use self::materials::Materials;
+use self::paths::Built;
 use super::backends::{Backends, Services};
-use super::cluster::{Cluster, Ingress, Key, Kind};
+use super::cluster::{Change, Cluster, Key, Kind};
 use super::credentials::Credentials;
 use super::memo::Memo;
 use super::report::{Reason, Report};
 use super::{Args, ticket_keys};
 use crate::names::NameMap;
-use crate::route::{Router, Settings};
+use crate::route::Router;
 use crate::snapshot::{HTTP_PROTOCOLS, Limits, Listener, Service, Snapshot};
 use crate::tls::{Acceptor, AcceptorSpec, SetupError};
 
 const HTTPS: &str = "https";
 const HTTP: &str = "http";
-/// Of one Ingress. Each path gets its own copy of the source ranges.
-const MOST_PATHS: usize = 1000;
 
 /// Remembers what is slow to make, and each Secret's last good certificate.
 pub(super) struct Translator {
@@ -37,77 +53,161 @@ pub(super) struct Translator {
     ticket_secret: Key,
     credentials: Credentials,
     backends: Backends,
-    patterns: Patterns,
+    materials: Materials,
+    classes: Classes,
+    known_maps: KnownMaps,
+    /// How far the cluster's journal has been read.
+    position: usize,
+    defaults: Option<Rc<(Defaults, Report)>>,
+    readings: Memo<Key, Option<Rc<Reading>>>,
+    last_serial: u64,
+    hosts: Memo<String, Option<(Signature, Built)>>,
+    /// Whatever their class, as for a check.
+    takes_all: bool,
 }
 
-/// An Ingress of our class.
-struct Entry<'a> {
-    key: &'a Key,
-    ingress: &'a Ingress,
-    annotations: Annotations,
-    path_count: usize,
-}
+/// Of a site, and whether it is secure.
+type Signature = (Vec<(u64, u64, bool)>, bool);
+
+/// What has changed since the last translation. `None` if anything may have.
+struct Changes<'a>(Option<HashSet<&'a Change>>);
 
 impl Translator {
     pub(super) fn new(limits: Limits, ticket_secret: Key) -> Result<Self, SetupError> {
         let (credentials, backends) = (Credentials::new()?, Backends::new()?);
-        Ok(Self { limits, ticket_secret, credentials, backends, patterns: Patterns::default() })
+        let (materials, classes, known_maps, readings, hosts) = Default::default();
+        Ok(Self {
+            limits,
+            ticket_secret,
+            credentials,
+            backends,
+            materials,
+            classes,
+            known_maps,
+            position: 0,
+            defaults: None,
+            readings,
+            last_serial: 0,
+            hosts,
+            takes_all: false,
+        })
+    }
+
+    /// For a snapshot that will not be served.
+    pub(super) fn dry_run(takes_all: bool) -> Result<Self, SetupError> {
+        Ok(Self { takes_all, ..Self::new(Limits::default(), Key::new("", ""))? })
     }
 
     /// No object in the cluster can make this fail: what is wrong with one goes into the report.
     pub(super) fn translate(&mut self, cluster: &Cluster, args: &Args) -> (Result<Snapshot, String>, Report) {
         let mut report = Report::default();
-        let snapshot = self.snapshot(cluster, args, &mut report).map_err(|error| error.to_string());
+        let snapshot = self.snapshot(cluster, args, &mut report);
         self.credentials.sweep();
         self.backends.sweep();
-        self.patterns.sweep();
+        self.materials.sweep();
+        self.readings.sweep();
+        self.hosts.sweep();
         (snapshot, report)
     }
 
-    fn snapshot(
-        &mut self,
-        cluster: &Cluster,
-        args: &Args,
-        report: &mut Report,
-    ) -> Result<Snapshot, SetupError> {
-        let entries = entries(cluster, args, report);
+    fn snapshot(&mut self, cluster: &Cluster, args: &Args, report: &mut Report) -> Result<Snapshot, String> {
+        let mut changes = Changes(cluster.journal.catch_up(&mut self.position));
+        let shared = self.defaults(cluster, args, &mut changes)?;
+        let defaults = &shared.0;
+        report.absorb(&shared.1);
+        let entries = self.entries(cluster, args, defaults, &changes, report);
         let sites = sites::plan(&entries, cluster, &mut self.credentials, report);
-        let served = certificates::choose(&entries, &sites, cluster, args, &mut self.credentials, report);
-        let mut settings = Settings { https_port: args.https_port, ..Settings::default() };
-        settings.trusted_proxies.clone_from(&args.trusted_proxies);
+        let mut served = certificates::choose(&entries, &sites, cluster, args, &mut self.credentials, report);
+        let services = Services::new(cluster, args.allow_external_names);
         // These maps have a key for each host that the router has, so a request's routes and its
         // policy always come from the same site.
         let (mut client_auth, mut passthrough) = (NameMap::default(), NameMap::default());
-        let mut router = Router::new(settings);
-        let (backends, patterns) = (&mut self.backends, &mut self.patterns);
-        let services = Services::new(cluster, args.allow_external_names);
-        let mut routes = Routes { services, args, backends, patterns, report, router: &mut router };
-        let catch_all = sites::catch_all(&entries, &sites);
-        for (host, site) in &sites {
-            let relay = routes.add_site(host, site, served.secure.contains(host), catch_all);
+        let mut router = Router::new(defaults.settings.clone());
+        let mut put = |host: &str, routes, policy: Option<_>, relay| {
+            router.put(Some(host).filter(|host| *host != ANY_HOST), routes);
+            insert(&mut router.settings.needs_client_certificate, host, policy.is_some());
+            insert(&mut client_auth, host, policy);
             insert(&mut passthrough, host, relay);
-            insert(&mut client_auth, host, site.policy());
-            insert(&mut routes.router.settings.needs_client_certificate, host, site.policy().is_some());
+        };
+        let unclaimed = (!sites.contains_key(ANY_HOST)).then_some((ANY_HOST, None));
+        for (host, site) in sites.iter().map(|(host, site)| (*host, Some(site))).chain(unclaimed) {
+            let is_secure = served.secure.contains(host) || site.is_some_and(|site| site.is_exclusive());
+            let signature = (site.into_iter().flat_map(|site| site.signature()).collect(), is_secure);
+            let slot = self.hosts.get_or_make(host.to_owned(), || None);
+            slot.take_if(|(old, built)| *old != signature || changes.touch(&built.report));
+            let (_, built) = slot.get_or_insert_with(|| {
+                let (backends, materials) = (&mut self.backends, &mut self.materials);
+                let (services, (report, upstreams)) = (&services, Default::default());
+                let builder = Builder {
+                    cluster,
+                    services,
+                    args,
+                    defaults,
+                    backends,
+                    materials,
+                    host,
+                    is_secure,
+                    report,
+                    upstreams,
+                };
+                (signature, builder.build(site))
+            });
+            built.upstreams.iter().for_each(|upstream| self.backends.keep(upstream));
+            report.absorb(&built.report);
+            put(host, Arc::clone(&built.routes), site.and_then(|site| site.policy()), built.relay.clone());
         }
-        routes.add_catch_all(catch_all);
+        for (name, alias) in aliases::plan(&sites, defaults.redirect_status, report) {
+            served.lend(alias.host, &name);
+            match (alias.routes, self.hosts.get_or_make(alias.host.to_owned(), || None)) {
+                (Some(routes), _) => put(&name, routes, None, None),
+                (None, Some((_, built))) => {
+                    put(&name, Arc::clone(&built.routes), sites[alias.host].policy(), built.relay.clone())
+                }
+                (None, None) => {}
+            }
+        }
+        if defaults.refuses_unknown_names {
+            // A host that is served keeps the default certificate, if it has no other.
+            let default = served.by_name.default.take();
+            for (host, default) in sites.keys().filter(|host| **host != ANY_HOST).zip(default.iter().cycle())
+            {
+                if served.by_name.get_named(host).is_none() {
+                    served.by_name.insert(host, default.clone());
+                }
+            }
+        }
 
         let acceptor = Acceptor::new(AcceptorSpec {
             listener: HTTPS.into(),
+            policy: defaults.policy.clone(),
             alpn: HTTP_PROTOCOLS.map(str::to_owned).into(),
             certificates: served.by_name,
             client_auth,
             ..AcceptorSpec::default()
-        })?;
+        });
+        let acceptor = acceptor.map_err(|error| error.to_string())?;
         let router = Arc::new(router);
         let listener = |name: &str, address, tls| Listener {
-            accept_proxy: args.accept_proxy.clone(),
+            accept_proxy: defaults.accept_proxy.clone(),
             access_log: args.access_log,
             ..Listener::new(name.into(), address, tls, Service::Http(Arc::clone(&router)))
         };
         let https = Listener { passthrough, ..listener(HTTPS, args.listen.clone(), Some(acceptor)) };
+        let mut listeners = vec![https.into(), listener(HTTP, args.listen_http.clone(), None).into()];
+        if let Some(map) =
+            args.tcp_services.as_ref().and_then(|key| self.known_maps.get(cluster, key, report))
+        {
+            if defaults.guards_streams {
+                report.notice(
+                    "--tcp-services: no port is opened, since stream-snippet may control access".into(),
+                );
+            } else {
+                listeners.extend(tcp::listeners(&map, args, &services, &mut self.backends, report));
+            }
+        }
         report.uses(Kind::Secret, &self.ticket_secret);
         Ok(Snapshot {
-            listeners: vec![https.into(), listener(HTTP, args.listen_http.clone(), None).into()],
+            listeners,
             upstreams: self.backends.in_use(),
             certificates: self.credentials.in_use(),
             dates: self.credentials.dates(),
@@ -116,41 +216,73 @@ impl Translator {
             ..Snapshot::default()
         })
     }
+
+    /// New defaults change everything.
+    fn defaults(
+        &mut self,
+        cluster: &Cluster,
+        args: &Args,
+        changes: &mut Changes<'_>,
+    ) -> Result<Rc<(Defaults, Report)>, String> {
+        if let Some(known) = self.defaults.as_ref().filter(|known| !changes.touch(&known.1)) {
+            return Ok(Rc::clone(known));
+        }
+        changes.0 = None;
+        self.backends.fence.admin_port = args.admin_port();
+        let mut report = Report::default();
+        let defaults = Defaults::read(cluster, args, &mut self.known_maps, &mut report)?;
+        Ok(Rc::clone(self.defaults.insert(Rc::new((defaults, report)))))
+    }
+
+    /// Oldest first. Ages are whole seconds, so the name breaks a tie, the same way on every replica.
+    fn entries<'a>(
+        &mut self,
+        cluster: &'a Cluster,
+        args: &Args,
+        defaults: &Defaults,
+        changes: &Changes<'_>,
+        report: &mut Report,
+    ) -> Vec<Entry<'a>> {
+        self.classes.follow(cluster, args);
+        let mut entries = Vec::new();
+        for (key, ingress) in &cluster.ingresses {
+            match self.classes.claim(ingress, args) {
+                Claim::Theirs if !self.takes_all => continue,
+                Claim::Theirs | Claim::Ours => {}
+                Claim::Orphaned(class) => {
+                    let message =
+                        format!("the IngressClass {class} does not exist; this Ingress is still served");
+                    report.add(key, Reason::MissingClass, message);
+                }
+            }
+            let slot = self.readings.get_or_make(key.clone(), || None);
+            slot.take_if(|_| changes.has(&(Kind::Ingress, key.clone())));
+            let reading = slot.get_or_insert_with(|| {
+                self.last_serial += 1;
+                Rc::new(Reading::new(key, ingress, defaults, self.last_serial))
+            });
+            report.ingresses.insert(key.clone());
+            report.absorb(&reading.report);
+            entries.push(Entry { key, ingress, reading: Rc::clone(reading) });
+        }
+        entries.sort_by_key(|entry| entry.ingress.created);
+        entries
+    }
 }
 
-/// Oldest first. Ages are whole seconds, so the name breaks a tie, the same way on every replica.
-fn entries<'a>(cluster: &'a Cluster, args: &Args, report: &mut Report) -> Vec<Entry<'a>> {
-    let classes = || cluster.classes.iter().filter(|(_, class)| class.controller == args.controller_name);
-    let names: HashSet<&str> = classes().map(|(key, _)| &*key.name).collect();
-    let is_default = classes().any(|(_, class)| class.is_default);
-    let is_ours = |ingress: &Ingress| match (&ingress.spec.ingress_class_name, &ingress.class_annotation) {
-        (Some(class), _) => names.contains(&**class),
-        (None, Some(class)) => names.contains(&**class) || *class == args.ingress_class,
-        (None, None) => is_default,
-    };
-    let mut entries = Vec::new();
-    for (key, ingress) in cluster.ingresses.iter().filter(|(_, ingress)| is_ours(ingress)) {
-        report.ingresses.insert(key.clone());
-        let mut annotations = Annotations::read(key, &ingress.annotations, report);
-        let path_count = ingress.path_count();
-        if path_count > MOST_PATHS {
-            // Its paths get no routes, so no sibling may be left to take their requests.
-            (annotations.is_refused, annotations.closes_hosts) = (true, true);
-            let message =
-                format!("it has over {MOST_PATHS} paths; this namespace is not served on its hosts");
-            report.add(key, Reason::NotServed, message);
-        }
-        if !annotations.is_canary {
-            entries.push(Entry { key, ingress, annotations, path_count });
-        }
+impl Changes<'_> {
+    fn has(&self, change: &Change) -> bool {
+        self.0.as_ref().is_none_or(|changes| changes.contains(change))
     }
-    entries.sort_by_key(|entry| entry.ingress.created);
-    entries
+
+    fn touch(&self, report: &Report) -> bool {
+        self.0.is_none() || report.used().any(|used| self.has(used))
+    }
 }
 
 fn insert<T>(map: &mut NameMap<T>, host: &str, value: T) {
     match host {
-        sites::ANY_HOST => map.default = Some(value),
+        ANY_HOST => map.default = Some(value),
         host => drop(map.insert(host, value)),
     }
 }

@@ -7,18 +7,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Credentials, Entry, Reason, Report};
+use super::entries::{ANY_HOST, Entry, describe};
 use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::credentials::Credentials;
+use crate::kubernetes::report::{Reason, Report};
 use crate::tls::ClientAuth;
-
-/// The site of rules that name no host.
-pub(super) const ANY_HOST: &str = "";
 
 pub(super) type Sites<'a> = BTreeMap<&'a str, Site<'a>>;
 
 pub(super) struct Site<'a> {
     /// Oldest first, and never empty.
     pub(super) members: Vec<Member<'a>>,
+    pub(super) canaries: Vec<&'a Entry<'a>>,
     guard: Guard,
     /// The Ingress whose backend gets the host's TLS untouched.
     pub(super) passthrough: Option<&'a Entry<'a>>,
@@ -33,6 +33,14 @@ pub(super) struct Member<'a> {
     pub(super) uses_regex: bool,
     /// Its namespace's oldest Ingress with `auth-tls` annotations, which apply where it has none itself.
     pub(super) guarded_by: Option<&'a Entry<'a>>,
+    pub(super) host_wide: HostWide<'a>,
+}
+
+/// The Ingresses whose annotations for a whole host reach one namespace: the owner's, and then its own.
+#[derive(Clone, Copy, Default)]
+pub(super) struct HostWide<'a> {
+    pub(super) snippets: [Option<&'a Entry<'a>>; 2],
+    pub(super) app_root: Option<&'a Entry<'a>>,
 }
 
 #[derive(Clone, Default)]
@@ -49,6 +57,8 @@ enum Guard {
 struct Wishes<'a> {
     guard: Guard,
     guarded_by: Option<&'a Entry<'a>>,
+    snippet: Option<&'a Entry<'a>>,
+    app_root: Option<&'a Entry<'a>>,
     uses_regex: bool,
     restricts: bool,
 }
@@ -62,70 +72,71 @@ pub(super) fn plan<'a>(
     report: &mut Report,
 ) -> Sites<'a> {
     let mut claims = BTreeMap::<_, Vec<Claim<'a>>>::new();
-    for entry in entries {
+    let is_canary = |entry: &&Entry<'_>| entry.annotations().canary.is_some();
+    for entry in entries.iter().filter(|entry| !is_canary(entry)) {
         let guard = Guard::of(entry, cluster, credentials, report);
-        for host in hosts(entry) {
+        for host in entry.hosts() {
             let claims = claims.entry(host).or_default();
             if claims.last().is_none_or(|(last, _)| last.key != entry.key) {
                 claims.push((entry, guard.clone()));
             }
         }
     }
-    claims.into_iter().map(|(host, claims)| (host, Site::new(host, &claims, report))).collect()
-}
-
-/// The Ingress whose default backend takes the requests that nothing else matches.
-///
-/// It is then reachable under any name, so one with a restriction anywhere on its hosts does not qualify.
-pub(super) fn catch_all<'a>(entries: &'a [Entry<'a>], sites: &Sites<'a>) -> Option<&'a Entry<'a>> {
-    let is_open = |host: &str| sites.get(host).is_none_or(Site::is_open);
-    let qualifies = |entry: &&Entry<'a>| {
-        entry.ingress.spec.default_backend.is_some()
-            && hosts(entry).all(is_open)
-            && !entry.annotations.ssl_passthrough
-    };
-    let candidates = entries.iter().filter(qualifies);
-    candidates.min_by_key(|entry| !entry.ingress.spec.rules.is_empty())
-}
-
-pub(super) fn hosts<'a>(entry: &Entry<'a>) -> impl Iterator<Item = &'a str> {
-    let rules = &entry.ingress.spec.rules;
-    rules.iter().map(|rule| &*rule.host).chain(rules.is_empty().then_some(ANY_HOST))
-}
-
-/// For messages.
-pub(super) fn describe(host: &str) -> &str {
-    if host == ANY_HOST { "*" } else { host }
+    let mut sites: Sites<'a> =
+        claims.into_iter().map(|(host, claims)| (host, Site::new(host, &claims, report))).collect();
+    for canary in entries.iter().filter(is_canary) {
+        for host in canary.hosts() {
+            match sites.get_mut(host).filter(|_| !canary.ingress.spec.rules.is_empty()) {
+                Some(site) if site.canaries.last().is_some_and(|last| last.key == canary.key) => {}
+                Some(site) => site.canaries.push(canary),
+                None => {
+                    let message = format!("host {}: this canary has no Ingress to join", describe(host));
+                    report.add(canary.key, Reason::NotServed, message);
+                }
+            }
+        }
+    }
+    sites
 }
 
 impl<'a> Site<'a> {
     fn new(host: &str, claims: &[Claim<'a>], report: &mut Report) -> Self {
         let mut wishes = BTreeMap::<&str, Wishes<'a>>::new();
         for claim in claims {
-            wishes.entry(&claim.0.key.namespace).or_default().add(claim);
+            wishes.entry(&claim.0.key.namespace).or_default().add(host, claim, report);
         }
         let owner = &claims[0].0.key.namespace;
         let owners = &wishes[&**owner];
         // Relayed bytes would pass by every restriction.
         let may_relay = host != ANY_HOST && !owners.restricts;
-        let relays = |entry: &&Entry<'_>| entry.annotations.ssl_passthrough && entry.key.namespace == *owner;
+        let relays =
+            |entry: &&Entry<'_>| entry.annotations().ssl_passthrough && entry.key.namespace == *owner;
         let passthrough = claims.iter().map(|claim| claim.0).find(relays).filter(|_| may_relay);
-        let mut site = Self { members: Vec::new(), guard: owners.guard.clone(), passthrough };
+        let mut site =
+            Self { members: Vec::new(), canaries: Vec::new(), guard: owners.guard.clone(), passthrough };
         for (entry, own_guard) in claims {
             let wishes = &wishes[&*entry.key.namespace];
             let has_own = !matches!((own_guard, &wishes.guard), (Guard::Open, _) | (_, Guard::Broken));
-            let objection = site.objection(entry, if has_own { own_guard } else { &wishes.guard });
-            let is_refused = entry.annotations.is_refused || matches!(own_guard, Guard::Broken);
+            let is_owners = entry.key.namespace == *owner;
+            // Whatever holds for the host, its certificate must be renewed.
+            let objection = site
+                .objection(entry, if has_own { own_guard } else { &wishes.guard })
+                .filter(|_| !(is_owners && entry.reading.is_solver));
+            let is_refused = entry.annotations().is_refused || matches!(own_guard, Guard::Broken);
             if let Some(objection) = objection.filter(|_| !is_refused) {
                 report.add(entry.key, Reason::NotServed, format!("host {}: {objection}", describe(host)));
             }
             // A stranger must not be able to shut paths of a guarded host.
-            if objection.is_none() || entry.key.namespace == *owner || !site.is_exclusive() {
+            if objection.is_none() || is_owners || !site.is_exclusive() {
                 site.members.push(Member {
                     entry,
                     is_served: objection.is_none() && !is_refused,
                     uses_regex: wishes.uses_regex,
                     guarded_by: wishes.guarded_by,
+                    host_wide: HostWide {
+                        snippets: [owners.snippet, wishes.snippet.filter(|_| !is_owners)],
+                        app_root: owners.app_root.or(wishes.app_root),
+                    },
                 });
             }
         }
@@ -136,7 +147,7 @@ impl<'a> Site<'a> {
         match (self.passthrough, wanted, &self.guard) {
             (Some(relayed), ..) if relayed.key == entry.key => None,
             (Some(_), ..) => Some("another Ingress passes its TLS through"),
-            _ if entry.annotations.ssl_passthrough => Some(
+            _ if entry.annotations().ssl_passthrough => Some(
                 "ssl-passthrough needs a named host that is this namespace's, with no access control on it",
             ),
             (_, Guard::Open, Guard::Open) => None,
@@ -160,23 +171,25 @@ impl<'a> Site<'a> {
         self.passthrough.is_some() || !matches!(self.guard, Guard::Open)
     }
 
-    fn is_open(&self) -> bool {
-        let is_open = |member: &Member<'_>| member.is_served && !member.entry.annotations.restricts();
-        !self.is_exclusive() && self.members.iter().all(is_open)
+    /// Those of the namespace that decides for the host.
+    pub(super) fn owners(&self) -> impl Iterator<Item = &Member<'a>> {
+        self.members.iter().filter(|member| member.entry.key.namespace == self.members[0].entry.key.namespace)
     }
-}
 
-impl<'a> Member<'a> {
-    /// The catch-all, on a host that is not its own.
-    pub(super) fn unguarded(entry: &'a Entry<'a>) -> Self {
-        Self { entry, is_served: true, uses_regex: false, guarded_by: None }
+    /// Differs whenever the Ingresses, or what was decided about them, do.
+    pub(super) fn signature(&self) -> impl Iterator<Item = (u64, u64, bool)> {
+        let serial = |entry: Option<&Entry<'_>>| entry.map_or(0, |entry| entry.reading.serial);
+        let members =
+            self.members.iter().map(move |it| (it.entry.reading.serial, serial(it.guarded_by), it.is_served));
+        let canaries = self.canaries.iter().map(|canary| (canary.reading.serial, 0, false));
+        members.chain(canaries).chain([(0, serial(self.passthrough), self.policy().is_some())])
     }
 }
 
 impl Guard {
     fn of(entry: &Entry<'_>, cluster: &Cluster, credentials: &mut Credentials, report: &mut Report) -> Self {
-        match &entry.annotations.client_policy {
-            _ if entry.annotations.closes_hosts => Self::Broken,
+        match &entry.annotations().client_certificates.policy {
+            _ if entry.annotations().closes_hosts => Self::Broken,
             None => Self::Open,
             Some(policy) => credentials.client_auth(cluster, policy, report).map_or_else(
                 |cause| {
@@ -192,10 +205,25 @@ impl Guard {
 }
 
 impl<'a> Wishes<'a> {
-    fn add(&mut self, (entry, guard): &Claim<'a>) {
-        let annotations = &entry.annotations;
-        self.uses_regex |= annotations.use_regex || annotations.rewrite_target.is_some();
-        self.restricts |= annotations.restricts();
+    fn add(&mut self, host: &str, (entry, guard): &Claim<'a>, report: &mut Report) {
+        let annotations = entry.annotations();
+        self.uses_regex |= entry.wants_regex(host);
+        self.restricts |= annotations.restricts && !entry.reading.is_solver;
+        if annotations.app_root.is_some() {
+            self.app_root.get_or_insert(entry);
+        }
+        if annotations.server_snippet.is_some() {
+            let first = *self.snippet.get_or_insert(entry);
+            let text = |entry: &Entry<'a>| entry.ingress.annotations.get("server-snippet");
+            if text(first) != text(entry) {
+                let message = format!(
+                    "host {}: the server-snippet of the older Ingress {} applies",
+                    describe(host),
+                    first.key
+                );
+                report.add(entry.key, Reason::Conflict, message);
+            }
+        }
         if matches!((&self.guard, guard), (Guard::Open, Guard::Certificates(_)) | (_, Guard::Broken)) {
             (self.guard, self.guarded_by) = (guard.clone(), Some(*entry));
         }

@@ -22,7 +22,7 @@ type Annotation = (&'static str, &'static str);
 const REGEX: Annotation = ("use-regex", "true");
 const PASSTHROUGH: Annotation = ("ssl-passthrough", "true");
 const RANGE: Annotation = ("allowlist-source-range", "192.0.2.0/24");
-const REFUSED: Annotation = ("auth-url", "http://auth/");
+const REFUSED: Annotation = ("auth-type", "digest");
 const CA: Annotation = ("auth-tls-secret", "ca");
 const MISSING_CA: Annotation = ("auth-tls-secret", "missing");
 
@@ -137,4 +137,63 @@ fn no_mix_of_ingresses_reaches_a_backend_past_its_guard() {
     });
     let counts = state.borrow().2;
     assert!(counts.iter().all(|count| *count > 50), "a kind of route was seldom served: {counts:?}");
+}
+
+fn router(snapshot: &Snapshot) -> &Router {
+    let Service::Http(router) = &snapshot.listeners[0].service else { unreachable!() };
+    router
+}
+
+#[test]
+fn what_is_kept_from_one_translation_to_the_next_is_what_a_fresh_one_would_make() {
+    let args = Cli::parse_from(["ingress"]).args;
+    let new = || Translator::new(Limits::default(), Key::new("own", "keys")).unwrap();
+    let state = RefCell::new((new(), cluster_without_ingresses()));
+    let step = (0..MOST_INGRESSES, prop::option::weighted(0.8, case()), 0..4u16);
+    proptest!(crate::seeded(250), |((number, case, port) in step)| {
+        let (translator, cluster) = &mut *state.borrow_mut();
+        let (name, namespace) = (number.to_string(), NAMESPACES[number % 2]);
+        match (case, port) {
+            (Some(case), _) => store(cluster, Kind::Ingress, case.ingress(&name)),
+            (None, 0) => drop(cluster.set(Kind::Ingress, Key::new(namespace, &name), None)),
+            (None, 1) => drop(cluster.set(Kind::Service, Key::new(namespace, &name), None)),
+            (None, 2) => store(cluster, Kind::Service, objects::service(namespace, &name)),
+            (None, _) => {
+                let data = [("ca.crt", &*if number < 2 { String::new() } else { Authority::root().cert_pem() })];
+                store(cluster, Kind::Secret, objects::secret(namespace, "ca", &data));
+            }
+        }
+        let [kept, fresh] = [translator.translate(cluster, &args), new().translate(cluster, &args)].map(|(snapshot, report)| {
+            let snapshot = snapshot.unwrap();
+            let mut seen: Vec<_> = snapshot.upstreams.iter().map(|upstream| upstream.spec.name.clone()).collect();
+            seen.sort();
+            for (host, path) in ["a.test", "b.test", "c.test", "other"].into_iter().flat_map(|host| ["/", "/X", "/x/y"].map(|path| (host, path))) {
+                let route = router(&snapshot).find(Some(host), path).unwrap().unwrap();
+                let status = if let Action::Respond(status) = route.action { Some(status) } else { None };
+                seen.push(format!("{} {status:?} {} {:?}", route.name, route.redirect_to_https, route.filters));
+            }
+            (seen, report.used().cloned().collect::<HashSet<_>>(), report.problems)
+        });
+        prop_assert_eq!(kept, fresh);
+    });
+}
+
+#[test]
+fn a_change_rebuilds_only_the_hosts_that_it_touches() {
+    let args = Cli::parse_from(["ingress"]).args;
+    let mut translator = Translator::new(Limits::default(), Key::new("own", "keys")).unwrap();
+    let mut cluster = cluster_without_ingresses();
+    let ingress = |name: &str| objects::ingress("one", name, "ours", &[&format!("{name}.test/ {name}")]);
+    ["0", "1", "2"].into_iter().for_each(|name| store(&mut cluster, Kind::Ingress, ingress(name)));
+    let before = translator.translate(&cluster, &args).0.unwrap();
+    // An annotation changes no generation.
+    store(&mut cluster, Kind::Ingress, objects::annotated(ingress("1"), &[RANGE]));
+    cluster.set(Kind::Service, Key::new("one", "2"), None);
+    let after = translator.translate(&cluster, &args).0.unwrap();
+    let is_kept = |host| {
+        let [before, after] = [&before, &after].map(|it| router(it).find(Some(host), "/").unwrap().unwrap());
+        Arc::ptr_eq(before, after)
+    };
+    assert_eq!(["0.test", "1.test", "2.test"].map(is_kept), [true, false, false]);
+    assert_eq!(after.upstreams.len(), 2);
 }

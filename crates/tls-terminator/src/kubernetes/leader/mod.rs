@@ -4,6 +4,7 @@
 
 mod events;
 mod lease;
+mod nodes;
 mod status;
 
 use std::convert::Infallible;

@@ -1,6 +1,6 @@
 //! Tells each of our Ingresses where it is served.
 
-use std::collections::HashSet;
+use std::cell::RefCell;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::RETRY;
+use super::{RETRY, nodes};
 use crate::address::Address;
 use crate::kubernetes::Controller;
 use crate::kubernetes::api::ApiError;
@@ -21,6 +21,9 @@ const BATCH: usize = 200;
 /// Gathers a burst of changes, the echoes of our own writes among them, into one look.
 const SETTLE: Duration = Duration::from_millis(100);
 
+/// Pods are not watched, so a new node is noticed this late at most.
+const NODE_INTERVAL: Duration = Duration::from_secs(5);
+
 struct Update {
     ingress: Key,
     version: String,
@@ -28,9 +31,31 @@ struct Update {
 }
 
 pub(super) async fn write(controller: &Controller) -> Infallible {
-    let mut marked = HashSet::new();
+    if controller.args.no_status {
+        return std::future::pending().await;
+    }
+    let nodes = RefCell::default();
+    tokio::select! {
+        never = follow_nodes(controller, &nodes) => never,
+        never = keep_current(controller, &nodes) => never,
+    }
+}
+
+async fn follow_nodes(controller: &Controller, known: &RefCell<Vec<Published>>) -> Infallible {
+    let Some(selector) = &controller.args.publish_nodes else { return std::future::pending().await };
     loop {
-        let mut updates = due(controller, &mut marked);
+        match nodes::addresses(&controller.api, selector).await {
+            Ok(found) if known.replace(found.clone()) != found => controller.statuses_stale.notify_one(),
+            Ok(_) | Err(ApiError::Unavailable(_)) => {}
+            Err(error) => tracing::warn!(%error, "--publish-nodes: cannot read our pods and their nodes"),
+        }
+        sleep(NODE_INTERVAL).await;
+    }
+}
+
+async fn keep_current(controller: &Controller, nodes: &RefCell<Vec<Published>>) -> Infallible {
+    loop {
+        let mut updates = due(controller, &nodes.borrow());
         let is_last = updates.len() <= BATCH;
         // At random, so that Ingresses that cannot be written do not hold up the others.
         fastrand::shuffle(&mut updates);
@@ -46,38 +71,34 @@ pub(super) async fn write(controller: &Controller) -> Infallible {
     }
 }
 
-/// `marked` holds the Ingresses seen as ours. If one leaves our class, our addresses are taken off it.
-fn due(controller: &Controller, marked: &mut HashSet<Key>) -> Vec<Update> {
-    let Some(ours) = addresses(controller) else { return Vec::new() };
+/// An address is only ever replaced, never taken away: external-dns would delete its records.
+fn due(controller: &Controller, nodes: &[Published]) -> Vec<Update> {
+    let ours = addresses(controller, nodes);
     let (cluster, report) = (controller.cluster.borrow(), controller.report.borrow());
-    marked.retain(|key| cluster.ingresses.get(key).is_some_and(|it| !ours.is_empty() && it.status == ours));
-    marked.extend(report.ingresses.iter().cloned());
     let update = |key: &Key| {
-        let ingress = cluster.ingresses.get(key)?;
-        let wanted = if report.ingresses.contains(key) { &ours[..] } else { &[] };
-        let version = &ingress.version;
-        (ingress.status != wanted).then(|| Update {
-            ingress: key.clone(),
-            version: version.clone(),
-            addresses: wanted.to_vec(),
-        })
+        let ingress = cluster.ingresses.get(key).filter(|it| !ours.is_empty() && it.status != ours)?;
+        Some(Update { ingress: key.clone(), version: ingress.version.clone(), addresses: ours.clone() })
     };
-    marked.iter().filter_map(update).collect()
+    report.ingresses.iter().filter_map(update).collect()
 }
 
-/// `None` while we do not know, which leaves every status as it is.
-fn addresses(Controller { args, cluster, .. }: &Controller) -> Option<Vec<Published>> {
+/// Empty while we do not know.
+fn addresses(Controller { args, cluster, .. }: &Controller, nodes: &[Published]) -> Vec<Published> {
     let mut addresses = match (&args.publish_service, &args.publish_address[..], &args.listen) {
-        (Some(service), ..) => cluster.borrow().services.get(service)?.addresses.to_vec(),
+        _ if args.publish_nodes.is_some() => nodes.to_vec(),
+        (Some(service), ..) => {
+            let cluster = cluster.borrow();
+            let service = cluster.services.get(service).filter(|service| !service.is_only_on_nodes);
+            service.map(|service| service.addresses.to_vec()).unwrap_or_default()
+        }
         (_, [], Address::Ip(listen)) if !listen.ip().is_unspecified() => {
             vec![Published::new(listen.ip().to_string())]
         }
-        (_, [], _) => return None,
         (_, given, _) => given.iter().cloned().map(Published::new).collect(),
     };
     addresses.sort();
     addresses.dedup();
-    Some(addresses)
+    addresses
 }
 
 async fn apply(

@@ -101,7 +101,8 @@ pub(super) fn mirror(spec: &spec::Mirror, backend: Backend) -> Filter {
     let fraction = spec.fraction.as_ref().map(|it| it.numerator / it.denominator.unwrap_or(100.0));
     let share = fraction.or(spec.percent.map(|percent| percent / 100.0)).unwrap_or(1.0);
     // A copy keeps the request's own Host.
-    let remote = Remote { backend, host: HeaderValue::from_static(""), target: None };
+    let remote =
+        Remote { backend, host: HeaderValue::from_static(""), target: None, edits: Default::default() };
     Filter::Mirror(Arc::new(Mirror { remote, share }))
 }
 

@@ -75,6 +75,7 @@ impl Kept {
 
 impl<'a> Resolver<'a> {
     pub(super) fn new(input: Input<'a>, plan: &Plan<'_>, kept: &'a mut Kept) -> Self {
+        kept.backends.fence.admin_port = input.args.admin_port();
         let mut report = Report::default();
         let policies = Policies::new(input, &mut kept.authorities, &mut report);
         let services = Services::new(input.cluster, input.args.allow_external_names);

@@ -36,6 +36,8 @@ pub(crate) struct Notes {
     pub(crate) request_id: OnceCell<HeaderValue>,
     /// Only once its password has been checked.
     pub(crate) user: Option<Box<[u8]>>,
+    /// The index of the backend that steering has picked, and what to add to any index.
+    pub(crate) steered: (Option<usize>, usize),
     pub(crate) auth_cookies: Vec<HeaderValue>,
     /// The rate limits that have counted the request.
     pub(crate) poured: Vec<Key>,

@@ -90,8 +90,10 @@ fn backends(route: &Route) -> &[Backend] {
 
 fn has_variables(route: &Route) -> bool {
     let reads = |filter: &Filter| match filter {
-        Filter::RequestHeaders(edits) | Filter::ResponseHeaders(edits) => edits.filled().next().is_some(),
-        Filter::ErrorPages(_) | Filter::Cors(_) | Filter::Mirror(_) => true,
+        Filter::RequestHeaders(edits) | Filter::ResponseHeaders(edits) | Filter::SuccessHeaders(edits) => {
+            edits.filled().next().is_some()
+        }
+        Filter::ErrorPages(_) | Filter::Cors(_) | Filter::Mirror(_) | Filter::Relocate(_) => true,
         _ => false,
     };
     matches!(route.action, Action::Answer(..))

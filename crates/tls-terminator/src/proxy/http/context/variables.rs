@@ -36,7 +36,7 @@ impl Context<'_> {
     }
 
     /// Before any rewrite.
-    fn target_as_sent(&self) -> &Uri {
+    pub(crate) fn target_as_sent(&self) -> &Uri {
         self.notes.unrewritten.as_deref().unwrap_or(&self.head.uri)
     }
 

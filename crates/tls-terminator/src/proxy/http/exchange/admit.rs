@@ -3,11 +3,11 @@
 
 use std::rc::Rc;
 
-use http::request;
+use http::{StatusCode, request};
 
 use super::account::{Account, LogLine};
 use super::hop::Hop;
-use super::target;
+use super::{nginx_headers, target};
 use crate::proxy::http::context::{LocalRoute, Origin, Session};
 use crate::proxy::http::filters::{Stop, redirect};
 use crate::proxy::http::message::Failure;
@@ -53,7 +53,12 @@ pub(super) fn admit(
         return Err(Failure::Misdirected.into());
     }
     let hop = Hop::of(head, has_body)?;
-    let origin = session.peer.screen(&mut head.headers, &router.settings.trusted_proxies);
+    let as_nginx = router.settings.nginx_headers.as_ref();
+    as_nginx.inspect(|rule| nginx_headers::set_claims_aside(rule, &mut head.headers));
+    let mut origin = session.peer.screen(&mut head.headers, &router.settings.trusted_proxies);
+    let balancer_port = as_nginx.and_then(|_| nginx_headers::balancer_port(&listener, &session.client));
+    // A balancer that ends TLS can say so only by the port.
+    origin.is_https |= balancer_port == Some(443);
     if let Some(line) = &mut account.line {
         line.client_address = origin.address;
     }
@@ -66,7 +71,12 @@ pub(super) fn admit(
     let Some(route) = route else { return verdict.and(Err(Failure::NoRoute.into())) };
     let route = session.worker.routes.get(route.draw());
     account.route = Some(Rc::clone(&route));
+    account.line.take_if(|_| !route.route.is_logged);
     session.peer.describe(&mut head.headers, origin, host);
+    if let Some(rule) = as_nginx {
+        let usual_port = if origin.is_https { router.settings.https_port } else { 80 };
+        nginx_headers::describe(rule, head, origin, balancer_port.unwrap_or(usual_port));
+    }
     Ok(Admitted { route, origin, hop, verdict })
 }
 
@@ -79,9 +89,11 @@ fn without_tls(
 ) -> Result<(), Stop> {
     if !origin.is_https && (settings.redirect_to_https || route.is_some_and(|route| route.redirect_to_https))
     {
-        return Err(redirect::to_https(host, settings.https_port, &head.uri));
+        return Err(redirect::to_https(host, settings.https_port, &head.uri, StatusCode::PERMANENT_REDIRECT));
     }
-    if settings.needs_client_certificate.get(Some(host)) == Some(&true) {
+    if settings.needs_client_certificate.get(Some(host)) == Some(&true)
+        && !route.is_some_and(|route| route.is_public)
+    {
         return Err(Failure::NeedsCertificate.into());
     }
     Ok(())

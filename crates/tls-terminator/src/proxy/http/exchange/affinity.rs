@@ -38,7 +38,7 @@ pub(super) fn remember(
         && wish != Wish::Endpoint(used.mark)
         && named(backend, wish).is_none_or(|own| backend.upstream.has_room(own))
     {
-        let secure = if is_https { "; Secure" } else { "" };
+        let secure = if is_https && !attributes.ends_with("; Secure") { "; Secure" } else { "" };
         if let Ok(cookie) = format!("{name}={:016x}{attributes}; HttpOnly{secure}", used.mark).try_into() {
             response.append(SET_COOKIE, cookie);
         }

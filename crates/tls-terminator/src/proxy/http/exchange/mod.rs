@@ -7,6 +7,7 @@ mod affinity;
 mod deadline;
 mod download;
 mod hop;
+mod nginx_headers;
 mod proxy;
 mod target;
 

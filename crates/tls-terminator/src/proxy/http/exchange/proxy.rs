@@ -28,7 +28,9 @@ const HEADERS_ONLY: [&str; 8] = [
 ];
 
 pub(super) async fn send(cx: &mut Context<'_>, hop: Hop, account: &mut Account) -> Result<Response, Failure> {
-    let index = affinity::backend(cx).or_else(|| cx.route.draw_backend()).ok_or(Failure::NoEndpoints)?;
+    let (steered, offset) = cx.notes.steered;
+    let index = affinity::backend(cx).or(steered).or_else(|| cx.route.draw_backend());
+    let index = index.ok_or(Failure::NoEndpoints)? + offset;
     account.backend = Some(index);
     let (route, backend) = (&cx.route.route, &cx.route.backends()[index]);
     let is_upgrade = hop.pass_on(&mut cx.head.headers, backend.protocol);
@@ -79,6 +81,9 @@ pub(super) async fn send(cx: &mut Context<'_>, hop: Hop, account: &mut Account) 
             match &route.retry {
                 _ if !upload.as_ref().is_none_or(Upload::can_restart) => break result,
                 _ if outcome == Err(Failure::UpstreamBusy) => None,
+                Some(Retry { within: Some(limit), .. }) if account.started.elapsed() >= *limit => {
+                    break result;
+                }
                 Some(retry) if retries < retry.times && calls_for(retry, outcome, &cx.head.method) => {
                     (retries, queue_deadline) = (retries + 1, None);
                     account.retrying();

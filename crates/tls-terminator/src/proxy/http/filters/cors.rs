@@ -14,7 +14,8 @@ use crate::route::{Cors, CorsDialect};
 
 /// Answers a preflight from an origin that is allowed. Any other request goes on.
 pub(super) fn preflight(rule: &Cors, cx: &Context<'_>) -> Result<(), Stop> {
-    if is_preflight(cx) && (rule.dialect == CorsDialect::Gateway || allowed_origin(rule, cx).is_some()) {
+    if is_preflight(rule, cx) && (rule.dialect == CorsDialect::Gateway || allowed_origin(rule, cx).is_some())
+    {
         return Err(Stop::Respond(Response::page(StatusCode::NO_CONTENT).into()));
     }
     Ok(())
@@ -36,7 +37,7 @@ pub(super) fn apply(rule: &Cors, cx: &Context<'_>, response: &mut HeaderMap) {
         (ACCESS_CONTROL_ALLOW_CREDENTIALS, rule.credentials.then(|| HeaderValue::from_static("true"))),
         (ACCESS_CONTROL_EXPOSE_HEADERS, own(&rule.exposed)),
     ];
-    if is_preflight(cx) {
+    if rule.dialect == CorsDialect::IngressNginx || is_preflight(rule, cx) {
         fields.extend([
             (
                 ACCESS_CONTROL_ALLOW_METHODS,
@@ -52,9 +53,10 @@ pub(super) fn apply(rule: &Cors, cx: &Context<'_>, response: &mut HeaderMap) {
     response.extend(fields.into_iter().filter_map(|(name, value)| Some((name, value?))));
 }
 
-fn is_preflight(cx: &Context<'_>) -> bool {
-    cx.head.method == Method::OPTIONS
-        && [ORIGIN, ACCESS_CONTROL_REQUEST_METHOD].iter().all(|name| cx.headers_as_sent().contains_key(name))
+fn is_preflight(rule: &Cors, cx: &Context<'_>) -> bool {
+    let asks =
+        || [ORIGIN, ACCESS_CONTROL_REQUEST_METHOD].iter().all(|name| cx.headers_as_sent().contains_key(name));
+    cx.head.method == Method::OPTIONS && (rule.dialect == CorsDialect::IngressNginx || asks())
 }
 
 fn allows_all(rule: &Cors) -> bool {

@@ -8,7 +8,7 @@ use super::remote;
 use super::response::{Response, Stop};
 use crate::proxy::http::context::Context;
 use crate::proxy::http::message::Failure;
-use crate::route::{ExternalAuth, Setting, Template, Variable, parameters, percent_encode};
+use crate::route::{Auth, ExternalAuth, Setting, Template, Variable, parameters, percent_encode};
 
 /// The headers to copy to the request. Only a 2xx lets it pass.
 pub(super) async fn check(rule: &ExternalAuth, cx: &mut Context<'_>) -> Result<HeaderMap, Stop> {
@@ -23,7 +23,7 @@ pub(super) async fn check(rule: &ExternalAuth, cx: &mut Context<'_>) -> Result<H
             let copied = answer.headers.iter().filter(|(name, _)| rule.copied.contains(name));
             return Ok(copied.map(|(name, value)| (name.clone(), value.clone())).collect());
         }
-        (StatusCode::UNAUTHORIZED, Some(signin)) => to_signin(signin, cx),
+        (StatusCode::UNAUTHORIZED, Some(signin)) => to_signin(signin, &rule.signin_parameter, cx),
         (StatusCode::UNAUTHORIZED, None) => Stop::from(Failure::NeedsLogin).into(),
         (StatusCode::FORBIDDEN, _) => return Err(Failure::AuthRefused.into()),
         _ => return Err(Failure::AuthFailed.into()),
@@ -34,9 +34,11 @@ pub(super) async fn check(rule: &ExternalAuth, cx: &mut Context<'_>) -> Result<H
     Err(Stop::Respond(response.into()))
 }
 
-/// The service may have renewed a session. A page of errors could be cached, and gets none.
-pub(super) fn add_cookies(cx: &mut Context<'_>, response: &mut Response) {
-    for cookie in cx.notes.auth_cookies.drain(..).filter(|_| response.head.status.as_u16() < 400) {
+/// The service may have renewed a session. A page of errors could be cached, and gets none unless asked.
+pub(super) fn add_cookies(rule: &Auth, cx: &mut Context<'_>, response: &mut Response) {
+    let is_wanted = response.head.status.as_u16() < 400
+        || rule.external.as_ref().is_some_and(|external| external.always_sets_cookie);
+    for cookie in cx.notes.auth_cookies.drain(..).filter(|_| is_wanted) {
         response.head.headers.append(SET_COOKIE, cookie);
     }
 }
@@ -62,12 +64,12 @@ fn describe(cx: &Context<'_>) -> HeaderMap {
     fields
 }
 
-fn to_signin(signin: &Template, cx: &Context<'_>) -> Response {
+fn to_signin(signin: &Template, parameter: &str, cx: &Context<'_>) -> Response {
     let mut url = cx.fill(signin, Setting::Url);
     let text = String::from_utf8_lossy(&url).into_owned();
     let query = text.split_once('?').map(|(_, query)| query);
-    if !parameters(query).any(|(name, _)| name == "rd") {
-        url.extend(if query.is_some() { b"&rd=" } else { b"?rd=" });
+    if !parameters(query).any(|(name, _)| name == parameter) {
+        url.extend(format!("{}{parameter}=", if query.is_some() { '&' } else { '?' }).bytes());
         percent_encode(&mut url, &cx.url(), b"");
     }
     let mut response = Response::refusal(Failure::NeedsLogin, StatusCode::FOUND);

@@ -36,6 +36,7 @@ pub(crate) fn start(cx: &mut Context<'_>) {
 fn copy(rule: Arc<Mirror>, cx: &mut Context<'_>) -> Option<()> {
     let place = UNDER_WAY.try_acquire().ok()?;
     let mut head = cx.head.clone();
+    super::headers::apply(&rule.remote.edits, cx, &mut head.headers);
     if let Some(template) = &rule.remote.target {
         head.uri = remote::target(template, cx).ok()?;
     }

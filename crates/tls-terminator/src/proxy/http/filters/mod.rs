@@ -16,10 +16,12 @@ mod limit;
 pub(crate) mod mirror;
 mod pages;
 pub(crate) mod redirect;
+mod relocate;
 mod remote;
 mod request_id;
 mod response;
 mod rewrite;
+mod script;
 
 pub(crate) use self::headers::{is_decided_by, on_interim};
 pub(crate) use self::pages::answer;
@@ -35,6 +37,10 @@ pub(crate) async fn on_request(cx: &mut Context<'_>) -> Result<(), Stop> {
             Filter::Withhold(names) => headers::withhold(names, &mut cx.head.headers),
             Filter::RequestId(rule) => request_id::pass_on(rule, cx),
             Filter::Cors(rule) => cors::preflight(rule, cx)?,
+            Filter::HostRules(rules) | Filter::Rules(rules) => script::follow(rules, cx)?,
+            Filter::ToHttps { port, status } => redirect::if_plain(*port, *status, cx)?,
+            Filter::Steer(rule) => script::steer(rule, cx),
+            Filter::Relocate(_) | Filter::SuccessHeaders(_) => {}
             Filter::Limit(rule) => {
                 let Some(delay) = limit::count(rule, cx)? else { continue };
                 Box::pin(tokio::time::sleep(delay)).await;
@@ -64,11 +70,19 @@ pub(crate) async fn on_response(cx: &mut Context<'_>, response: &mut Response) {
                     Box::pin(pages::replace(page, cx, response)).await;
                 }
             }
-            Filter::RequestId(rule) => {
+            Filter::RequestId(rule) if rule.echoes => {
                 drop(response.head.headers.insert(&rule.header, cx.request_id().clone()))
             }
             Filter::Cors(rule) => cors::apply(rule, cx, &mut response.head.headers),
-            Filter::Auth(_) => external_auth::add_cookies(cx, response),
+            Filter::Auth(rule) => external_auth::add_cookies(rule, cx, response),
+            Filter::Relocate(rule) if matches!(response.body, Payload::Upstream(_)) => {
+                relocate::apply(rule, cx, &mut response.head.headers)
+            }
+            Filter::SuccessHeaders(edits)
+                if matches!(response.head.status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308) =>
+            {
+                headers::apply(edits, cx, &mut response.head.headers)
+            }
             Filter::Gzip(rule) => gzip::apply(rule, cx, response),
             Filter::Hsts(value) => headers::add_hsts(value, cx.origin, &mut response.head.headers),
             Filter::ResponseHeaders(edits) => headers::apply(edits, cx, &mut response.head.headers),

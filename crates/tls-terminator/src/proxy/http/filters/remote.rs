@@ -25,6 +25,7 @@ pub(super) fn head(
     let (mut head, ()) = http::Request::new(()).into_parts();
     (head.method, head.headers) = (method, headers);
     head.headers.insert(HOST, remote.host.clone());
+    super::headers::apply(&remote.edits, cx, &mut head.headers);
     if let Some(template) = &remote.target {
         head.uri = target(template, cx)?;
     }
