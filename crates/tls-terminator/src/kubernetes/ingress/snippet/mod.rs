@@ -66,7 +66,7 @@ impl Snippet {
         if text.matches('$').count() > MOST_VARIABLES_IN_ALL {
             return Err(format!("it has over {MOST_VARIABLES_IN_ALL} variables"));
         }
-        let (mut snippet, mut ranges) = (Self::default(), Ranges::default());
+        let (mut snippet, mut ranges, mut locations) = (Self::default(), Ranges::default(), Vec::new());
         let media_type = media_type(&directives, MEDIA_TYPE);
         for directive in &directives {
             let at = |cause| directive.fault(cause);
@@ -81,17 +81,17 @@ impl Snippet {
                     snippet.rules.extend(rules_of(directive, place, media_type, ingress)?);
                 }
                 (["location", arguments @ ..], Some(block)) if place == Place::Server => {
-                    let (condition, length) = rules::location(arguments).map_err(at)?;
+                    let (condition, rank, length) = rules::location(arguments).map_err(at)?;
                     let rules = location(directive, block, media_type, ingress)?;
-                    snippet.locations.extend(rules.into_iter().map(|rule| (length, under(&condition, rule))));
+                    locations.extend(rules.into_iter().map(|rule| (rank, length, under(&condition, rule))));
                 }
                 (words, None) => snippet.edit(words, place, ingress).map_err(at)?,
                 (_, Some(_)) => return Err(at(UNKNOWN.into())),
             }
         }
-        // nginx tries exact paths and patterns first, and then the longest prefix.
-        snippet.locations.sort_by_key(|(length, _)| std::cmp::Reverse(*length));
-        Ok(Self { access: ranges.finish(), ..snippet })
+        locations.sort_by_key(|(rank, length, _)| (*rank, std::cmp::Reverse(*length)));
+        let locations = locations.into_iter().map(|(_, length, rule)| (length, rule)).collect();
+        Ok(Self { locations, access: ranges.finish(), ..snippet })
     }
 
     /// Whether it may keep some client from the backend.

@@ -77,15 +77,27 @@ pub(super) fn condition(arguments: &[&str], ingress: &Key) -> Result<Condition, 
     Ok(if is_negated { Condition::IsNot(variable, test) } else { Condition::Is(variable, test) })
 }
 
+/// The kinds of `location`, in the order in which nginx tries them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    Exact,
+    FirmPrefix,
+    Pattern,
+    Prefix,
+}
+
 /// With the length from which an Ingress's own path is the better match.
-pub(super) fn location(arguments: &[&str]) -> Result<(Condition, usize), String> {
-    let (pattern, length) = match *arguments {
-        ["=", path] => (PathMatch::exact(path), usize::MAX),
-        [sign @ ("~" | "~*"), pattern] => (PathMatch::Regex(unanchored(pattern, sign == "~")?), usize::MAX),
-        ["^~", path] | [path] if path.starts_with('/') => (PathMatch::start(path), path.len() + 1),
+pub(super) fn location(arguments: &[&str]) -> Result<(Condition, Rank, usize), String> {
+    let (pattern, rank, length) = match *arguments {
+        ["=", path] => (PathMatch::exact(path), Rank::Exact, usize::MAX),
+        [sign @ ("~" | "~*"), pattern] => {
+            (PathMatch::Regex(unanchored(pattern, sign == "~")?), Rank::Pattern, usize::MAX)
+        }
+        ["^~", path] => (PathMatch::start(path), Rank::FirmPrefix, path.len() + 1),
+        [path] if path.starts_with('/') => (PathMatch::start(path), Rank::Prefix, path.len() + 1),
         _ => return Err("this kind of location is not implemented".into()),
     };
-    Ok((Condition::Path(pattern), length))
+    Ok((Condition::Path(pattern), rank, length))
 }
 
 fn unanchored(pattern: &str, minds_case: bool) -> Result<PathRegex, String> {
