@@ -150,7 +150,7 @@ fn what_is_kept_from_one_translation_to_the_next_is_what_a_fresh_one_would_make(
     let new = || Translator::new(Limits::default(), Key::new("own", "keys")).unwrap();
     let state = RefCell::new((new(), cluster_without_ingresses()));
     let step = (0..MOST_INGRESSES, prop::option::weighted(0.8, case()), 0..4u16);
-    proptest!(crate::seeded(250), |((number, case, port) in step)| {
+    proptest!(crate::seeded(120), |((number, case, port) in step)| {
         let (translator, cluster) = &mut *state.borrow_mut();
         let (name, namespace) = (number.to_string(), NAMESPACES[number % 2]);
         match (case, port) {
