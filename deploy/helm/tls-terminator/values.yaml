@@ -22,6 +22,19 @@ ingressClass:
   default: false
   # Two installations in one cluster need a name and a controller each.
   controller: tls-terminator.io/ingress
+  # Also serve this class of another controller, such as nginx, and go on when its IngressClass is deleted.
+  # Separate several with commas.
+  adopt: ""
+
+# NAMESPACE/NAME of a ConfigMap of defaults and guards, in ingress-nginx's format. It must exist.
+configMap: ""
+# Read the ConfigMaps that annotations name. It needs the right to read them wherever Ingresses are served.
+watchConfigMaps: true
+tcpServices:
+  # NAMESPACE/NAME of ingress-nginx's tcp-services ConfigMap.
+  configMap: ""
+  # Those of its ports that the Service and the pods expose, such as [5432].
+  ports: []
 
 gateway:
   # Serve the Gateway API whenever the cluster has its CRDs. Off also drops the rights that it needs.
@@ -42,7 +55,9 @@ watchNamespace: ""
 defaultCertificate: ""
 # With these, whoever can write an Ingress can expose any address that the controller can reach.
 allowExternalNames: false
-# For the status of Ingresses. Empty is the Service's addresses.
+# Write the address to the status of Ingresses, which external-dns follows. Turn it off while another controller does.
+publishStatus: true
+# Empty is the Service's addresses. It is the nodes' for a NodePort Service, and for a ClusterIP one with the node's ports.
 publishAddresses: []
 # Networks of load balancers that send a PROXY protocol header.
 acceptProxy: []
@@ -81,10 +96,12 @@ service:
   loadBalancerIP: ""
   # Off suits a load balancer that sends straight to pods.
   allocateLoadBalancerNodePorts: true
-  # For these three ports, 0 lets Kubernetes choose.
+  # For these ports, 0 lets Kubernetes choose.
   nodePorts:
     http: 0
     https: 0
+    # By port of tcpServices, such as {"5432": 30432}.
+    tcp: {}
   healthCheckNodePort: 0
   clusterIP: ""
   externalIPs: []

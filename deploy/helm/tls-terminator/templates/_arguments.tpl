@@ -17,15 +17,34 @@
 - --drain-delay={{ .Values.drain.delaySeconds }}s
 - --drain-timeout={{ .Values.drain.timeoutSeconds }}s
 - --log-format={{ .Values.logFormat }}
+{{- with .Values.ingressClass.adopt }}
+- --adopt-class={{ . }}
+{{- end }}
+{{- with .Values.configMap }}
+- --config-map={{ . }}
+{{- end }}
+{{- with (.Values.tcpServices).configMap }}
+- --tcp-services={{ . }}
+{{- end }}
+{{- if include "tls-terminator.watchConfigMaps" . }}
+- --watch-config-maps
+{{- end }}
+{{- $published := include "tls-terminator.published" . }}
+{{- if eq $published "nobody" }}
+- --no-status
+{{- else if eq $published "nodes" }}
+- --publish-nodes={{ include "tls-terminator.selectorText" . }}
+{{- else if eq $published "service" }}
+- --publish-service={{ .Release.Namespace }}/{{ $name }}
+{{- else }}
 {{- range .Values.publishAddresses }}
 - {{ printf "--publish-address=%s" . | quote }}
-{{- else }}
-- --publish-service={{ .Release.Namespace }}/{{ $name }}
+{{- end }}
 {{- end }}
 {{- with include "tls-terminator.gateway" . | fromYaml }}
 - {{ printf "--gateway-controller-name=%s" .controllerName | quote }}
 - --gateway-service-type={{ .serviceType }}
-- --gateway-pods={{ include "tls-terminator.selector" $ | replace ": " "=" | replace "\"" "" | replace "\n" "," }}
+- --gateway-pods={{ include "tls-terminator.selectorText" $ }}
 {{- if ($.Values.gateway).aliases }}
 - --gateway-aliases
 {{- end }}

@@ -14,6 +14,11 @@ app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* The same, as a flag takes it. */}}
+{{- define "tls-terminator.selectorText" -}}
+app.kubernetes.io/name={{ .Chart.Name }},app.kubernetes.io/instance={{ .Release.Name }}
+{{- end }}
+
 {{- define "tls-terminator.labels" -}}
 {{ include "tls-terminator.selector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
@@ -30,6 +35,35 @@ labels:
 {{/* "helm upgrade --reuse-values" leaves out every value that is newer than the release, so those have defaults here too. */}}
 {{- define "tls-terminator.kind" -}}
 {{ .Values.kind | default "Deployment" }}
+{{- end }}
+
+{{/* Nothing if it is off. */}}
+{{- define "tls-terminator.watchConfigMaps" -}}
+{{ if ne (toString .Values.watchConfigMaps) "false" }}true{{ end }}
+{{- end }}
+
+{{/* Whose addresses go to the status of Ingresses: nobody, given, nodes or service. */}}
+{{- define "tls-terminator.published" -}}
+{{- $type := .Values.service.type }}
+{{- $atNodes := or (eq $type "NodePort") (and (eq $type "ClusterIP") (include "tls-terminator.hostPorts" .)) }}
+{{- if eq (toString .Values.publishStatus) "false" }}nobody
+{{- else if .Values.publishAddresses }}given
+{{- else if and $atNodes (not .Values.service.externalIPs) }}nodes
+{{- else }}service
+{{- end }}
+{{- end }}
+
+{{/* The controller of the IngressClass that has our class's name, if the cluster has one and it is not ours. */}}
+{{- define "tls-terminator.classOwner" -}}
+{{- $class := lookup "networking.k8s.io/v1" "IngressClass" "" .Values.ingressClass.name }}
+{{- if and $class (ne $class.spec.controller .Values.ingressClass.controller) }}{{ $class.spec.controller }}{{ end }}
+{{- end }}
+
+{{/* The ports of tcp-services, by name. */}}
+{{- define "tls-terminator.tcpPorts" -}}
+{{- range (.Values.tcpServices).ports }}
+tcp-{{ int . }}: {{ int . }}
+{{- end }}
 {{- end }}
 
 {{/* The values under `gateway`, with their defaults filled in. Nothing if it is off. */}}
@@ -53,6 +87,7 @@ serviceType: {{ $given.serviceType | default "LoadBalancer" }}
 {{- if or .Values.hostNetwork (.Values.hostPort).enabled -}}
 https: {{ ((.Values.hostPort).ports).https | default 443 }}
 http: {{ ((.Values.hostPort).ports).http | default 80 }}
+{{- include "tls-terminator.tcpPorts" . }}
 {{- end }}
 {{- end }}
 
@@ -64,6 +99,7 @@ admin: {{ .Values.adminPort | default 9090 }}
 {{- else -}}
 https: 8443
 http: 8080
+{{- include "tls-terminator.tcpPorts" . }}
 {{- end }}
 {{- end }}
 

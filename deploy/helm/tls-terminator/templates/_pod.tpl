@@ -16,12 +16,24 @@
 {{- $functions = add $functions . }}
 {{- end }}
 {{- end }}
-{{- if and .Values.hostNetwork (lt (min $ports.https $ports.http $ports.admin) 1024) }}
+{{- $hasLowPort := false }}
+{{- $taken := dict }}
+{{- range $use, $port := $ports }}
+{{- $hasLowPort = or $hasLowPort (lt (int $port) 1024) }}
+{{- with get $taken (toString $port) }}
+{{- fail (printf "the pod's port %v is wanted for both %s and %s" $port . $use) }}
+{{- end }}
+{{- $_ := set $taken (toString $port) $use }}
+{{- end }}
+{{- if and $hasLowPort .Values.hostNetwork }}
 {{- $capabilities = append $capabilities "NET_BIND_SERVICE" }}
 {{- $asRoot = true }}
 {{- end }}
 {{- $podSecurity := dict "runAsNonRoot" (not $asRoot) "runAsUser" (ternary 0 65532 $asRoot) "runAsGroup" 65532
   "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- if and $hasLowPort (not .Values.hostNetwork) }}
+{{- $_ := set $podSecurity "sysctls" (list (dict "name" "net.ipv4.ip_unprivileged_port_start" "value" "0")) }}
+{{- end }}
 {{- $security := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
 {{- with $capabilities }}
 {{- $_ := set $security.capabilities "add" . }}
@@ -65,7 +77,7 @@ spec:
         {{- end }}
       {{- end }}
       ports:
-        {{- range list "https" "http" "admin" }}
+        {{- range concat (list "https" "http" "admin") (include "tls-terminator.tcpPorts" . | fromYaml | keys | sortAlpha) }}
         - name: {{ . }}
           containerPort: {{ get $ports . }}
           {{- with get $host . }}

@@ -8,11 +8,13 @@
 - apiGroups: [networking.k8s.io]
   resources: [ingresses]
   verbs: [list, watch]
+{{- if ne (include "tls-terminator.published" .) "nobody" }}
 - apiGroups: [networking.k8s.io]
   resources: [ingresses/status]
   verbs: [patch]
+{{- end }}
 - apiGroups: [""]
-  resources: [services, secrets]
+  resources: [services, secrets{{ if include "tls-terminator.watchConfigMaps" . }}, configmaps{{ end }}]
   verbs: [list, watch]
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
@@ -47,6 +49,12 @@
   verbs: [list, watch]
 {{- end }}
 
+{{- define "tls-terminator.rules.read" }}
+- apiGroups: [""]
+  resources: [{{ .resource }}]
+  verbs: [{{ .verbs }}]
+{{- end }}
+
 {{- $name := include "tls-terminator.name" . }}
 {{- $clusterName := include "tls-terminator.clusterName" . }}
 apiVersion: v1
@@ -67,4 +75,19 @@ metadata:
 {{- include "tls-terminator.grant" (dict "root" . "name" (printf "%s.certificate" $clusterName)
   "namespace" (dir .Values.defaultCertificate)
   "rules" (include "tls-terminator.rules.certificate" (base .Values.defaultCertificate))) }}
+{{- end }}
+{{- if eq (include "tls-terminator.published" .) "nodes" }}
+{{- include "tls-terminator.grant" (dict "root" . "name" (printf "%s.pods" $clusterName) "namespace" .Release.Namespace
+  "rules" (include "tls-terminator.rules.read" (dict "resource" "pods" "verbs" "list"))) }}
+{{- include "tls-terminator.grant" (dict "root" . "name" (printf "%s.nodes" $clusterName) "namespace" ""
+  "rules" (include "tls-terminator.rules.read" (dict "resource" "nodes" "verbs" "get"))) }}
+{{- end }}
+{{- /* Not by name: a ConfigMap may name its neighbours, which hold headers. */}}
+{{- $homes := list }}
+{{- range list .Values.configMap (.Values.tcpServices).configMap | compact }}
+{{- $homes = append $homes (dir .) }}
+{{- end }}
+{{- range uniq $homes }}
+{{- include "tls-terminator.grant" (dict "root" $ "name" (printf "%s.configuration" $clusterName) "namespace" .
+  "rules" (include "tls-terminator.rules.read" (dict "resource" "configmaps" "verbs" "list, watch"))) }}
 {{- end }}

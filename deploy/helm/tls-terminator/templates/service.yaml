@@ -1,3 +1,6 @@
+{{- if and (.Values.tcpServices).ports (not (.Values.tcpServices).configMap) }}
+{{- fail "tcpServices.ports needs tcpServices.configMap, which says where each port leads" }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -38,3 +41,11 @@ spec:
       {{- with (.Values.service.nodePorts).http }}
       nodePort: {{ . }}
       {{- end }}
+    {{- range $name, $port := include "tls-terminator.tcpPorts" . | fromYaml }}
+    - name: {{ $name }}
+      port: {{ $port }}
+      targetPort: {{ $name }}
+      {{- with get (($.Values.service.nodePorts).tcp | default dict) (toString $port) }}
+      nodePort: {{ . }}
+      {{- end }}
+    {{- end }}
