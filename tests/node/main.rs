@@ -1,1 +1,11 @@
-//! The chart and the image on a real node.
+//! The chart, the image and the manual's Kubernetes pages on a real node, from `scripts/node.sh`. These tests need root.
+
+mod exposure;
+mod gateway;
+mod host;
+mod load;
+mod moving;
+mod node;
+mod page;
+mod rollouts;
+mod shop;

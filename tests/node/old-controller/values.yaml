@@ -1,0 +1,5 @@
+controller:
+  extraArgs: {}
+  configAnnotations: {}
+  ingressClassResource:
+    annotations: {}
