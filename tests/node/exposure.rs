@@ -48,7 +48,8 @@ fn host_ports_and_fixed_node_ports_lead_to_ingresses_and_tcp_services() {
     // Without root, though the port is below 1024.
     for port in [22, 30022] {
         eventually("the TCP service", || {
-            let answer = TcpStream::connect(at_node(port)).and_then(|it| exchange(it, "GET /health HTTP/1.0", ""));
+            let answer =
+                TcpStream::connect(at_node(port)).and_then(|it| exchange(it, "GET /health HTTP/1.0", ""));
             answer.is_ok_and(|response| response.body == "OK")
         });
     }

@@ -23,5 +23,7 @@ fn the_first_steps_lead_to_https_a_canary_and_grpc() {
     });
 
     page.run("A gRPC service", 0);
-    page.retry("A gRPC service", 1, |output| output.starts_with("HTTP/2 200") && output.contains("grpc-status: 0"));
+    page.retry("A gRPC service", 1, |output| {
+        output.starts_with("HTTP/2 200") && output.contains("grpc-status: 0")
+    });
 }

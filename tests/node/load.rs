@@ -29,7 +29,8 @@ pub(crate) enum Habit {
     Http2,
 }
 
-pub(crate) const EVERY_HABIT: [Habit; 4] = [Habit::Reconnects, Habit::KeepsAlive, Habit::KeepsAlive, Habit::Http2];
+pub(crate) const EVERY_HABIT: [Habit; 4] =
+    [Habit::Reconnects, Habit::KeepsAlive, Habit::KeepsAlive, Habit::Http2];
 
 /// Where the clients find the shop just now.
 pub(crate) type Resolver<'a> = &'a (dyn Fn() -> SocketAddr + Sync);
@@ -87,7 +88,9 @@ impl Load {
 
     /// Waits until each client has had the answer to a request that it began after this call.
     pub(crate) fn wait_for_every_client(&self) {
-        for (tally, before) in self.tallies.iter().map(|it| (it, it.lock().unwrap().rounds)).collect::<Vec<_>>() {
+        for (tally, before) in
+            self.tallies.iter().map(|it| (it, it.lock().unwrap().rounds)).collect::<Vec<_>>()
+        {
             eventually("a client's next answers", || tally.lock().unwrap().rounds > before + 1);
         }
     }
@@ -131,7 +134,7 @@ impl<'a> Visitor<'a> {
     fn post(&mut self, address: SocketAddr) -> io::Result<Response> {
         let mut connection = match self.kept.take() {
             Some((peer, connection)) if peer == address => connection,
-            _ => connect(&self.client, address, PATIENCE / 3)?,
+            _ => connect(&self.client, address)?,
         };
         let response = exchange(&mut connection, &format!("POST / HTTP/1.1\r\nHost: {HOST}"), "order")?;
         if matches!(self.habit, Habit::KeepsAlive) && response.header("connection") != Some("close") {
@@ -142,7 +145,16 @@ impl<'a> Visitor<'a> {
 
     fn ask_with_curl(&self, address: SocketAddr) -> Vec<Result<String, String>> {
         let mut curl = Command::new(tool("curl"));
-        curl.env_clear().args(["--silent", "--http2", "--rate", "25/s", "--data", "order", "--max-time", "20"]);
+        curl.env_clear().args([
+            "--silent",
+            "--http2",
+            "--rate",
+            "25/s",
+            "--data",
+            "order",
+            "--max-time",
+            "20",
+        ]);
         curl.args(["--fail-early", "--cacert", &self.authority.cert_path]);
         curl.args(["--connect-to", &format!("::{address}"), &format!("https://{HOST}/[1-20]")]);
         let finished =
@@ -158,7 +170,6 @@ impl<'a> Visitor<'a> {
     }
 }
 
-/// Until kube-proxy has heard of an address, connecting to it hangs.
 pub(crate) fn wait_until_served(authority: &Authority, address: SocketAddr) {
     eventually(&format!("the shop at {address}"), || {
         get(authority, address, "").is_ok_and(|response| pod_of(&response).is_ok())
@@ -167,12 +178,12 @@ pub(crate) fn wait_until_served(authority: &Authority, address: SocketAddr) {
 
 /// One try. `headers` is empty, or starts with a line ending.
 pub(crate) fn get(authority: &Authority, address: SocketAddr, headers: &str) -> io::Result<Response> {
-    let connection = connect(&Client::new(authority).name(HOST), address, Duration::from_millis(500))?;
+    let connection = connect(&Client::new(authority).name(HOST), address)?;
     exchange(connection, &format!("GET / HTTP/1.1\r\nHost: {HOST}{headers}"), "")
 }
 
-fn connect(client: &Client, address: SocketAddr, patience: Duration) -> io::Result<Connection> {
-    client.start(TcpStream::connect_timeout(&address, patience)?)?.finish_handshake()
+fn connect(client: &Client, address: SocketAddr) -> io::Result<Connection> {
+    client.start(TcpStream::connect_timeout(&address, PATIENCE / 3)?)?.finish_handshake()
 }
 
 fn pod_of(response: &Response) -> Result<String, String> {

@@ -6,7 +6,7 @@ use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::symlink;
 
-use test_support::{Process, eventually, eventually_some, repository};
+use test_support::{Process, eventually, repository};
 
 use crate::load::{EVERY_HABIT, Load, Resolver, get};
 use crate::node::{Node, finish};
@@ -27,7 +27,8 @@ impl Dns {
 
     /// Panics if the status was ever empty, or had several addresses.
     fn history(&self) -> Vec<IpAddr> {
-        let mut history: Vec<_> = self.0.stdout().lines().map(|line| line.parse().expect("one address")).collect();
+        let mut history: Vec<_> =
+            self.0.stdout().lines().map(|line| line.parse().expect("one address")).collect();
         history.dedup();
         history
     }
@@ -42,7 +43,8 @@ fn the_guide_moves_traffic_over_and_back_and_no_request_fails() {
     let node = Node::enter();
     let _tidy = (node.tidy("moved"), node.tidy("ingress-nginx"));
     let guide = guide(node);
-    let install = "helm install ingress-nginx ingress-nginx/ingress-nginx --namespace ingress-nginx --create-namespace";
+    let install =
+        "helm install ingress-nginx ingress-nginx/ingress-nginx --namespace ingress-nginx --create-namespace";
     finish(&mut guide.shell(install));
     let shop = Shop::open(node, "moved", 1);
     node.apply(&[shop.ingress("nginx")]);
@@ -73,9 +75,7 @@ fn the_guide_moves_traffic_over_and_back_and_no_request_fails() {
         node.sh("kubectl delete ingressclass nginx");
         node.sh("kubectl --namespace moved rollout restart deployment/tls-terminator");
         node.wait_for_rollout("moved", "deployment/tls-terminator");
-        let blocked = eventually_some("an answer", || {
-            get(&shop.authority, dns.resolve(), "\r\nUser-Agent: scraper").ok()
-        });
+        let blocked = get(&shop.authority, dns.resolve(), "\r\nUser-Agent: scraper").unwrap();
         assert_eq!(blocked.status, 403, "the old ConfigMap's guard");
     });
 }
@@ -84,7 +84,8 @@ fn guide(node: &'static Node) -> Page {
     let mut guide = Page::open(node, "from-ingress-nginx.md");
     // Helm takes `ingress-nginx/ingress-nginx` for a directory if there is one.
     fs::create_dir(guide.files.path("ingress-nginx")).unwrap();
-    symlink(repository().join("tests/node/old-controller"), guide.files.path("ingress-nginx/ingress-nginx")).unwrap();
+    symlink(repository().join("tests/node/old-controller"), guide.files.path("ingress-nginx/ingress-nginx"))
+        .unwrap();
     // Another test installs the chart under its default names.
     guide.change_text("--namespace tls-terminator", "--namespace moved");
     guide.change_chart("  name: tls-terminator\n", "  name: moved\n");

@@ -23,8 +23,7 @@ impl Page {
         symlink(repository().join("examples"), files.path("examples")).unwrap();
         // Where the node keeps the image, so that nothing is pulled.
         files.write("variables", "export REGISTRY=docker.io/library");
-        // Until kube-proxy has heard of an address, connecting to it hangs.
-        files.write(".curlrc", "connect-timeout = 1\nmax-time = 20\nno-progress-meter\n");
+        files.write(".curlrc", "max-time = 20\nno-progress-meter\n");
         let text = fs::read_to_string(repository().join("docs").join(name)).unwrap();
         let page = Self { node, text, files };
         // It would only make each step slower.

@@ -41,7 +41,8 @@ fn the_controller_and_the_application_roll_under_an_ingress_and_a_gateway() {
     let [ingress, gateway] =
         ["ingress/shop", "gateway/shop"].map(|object| SocketAddr::new(node.address("rolling", object), 443));
     let fronts: [Resolver<'_>; 2] = [&|| ingress, &|| gateway];
-    let clients: Vec<_> = fronts.into_iter().flat_map(|front| EVERY_HABIT.map(|habit| (habit, front))).collect();
+    let clients: Vec<_> =
+        fronts.into_iter().flat_map(|front| EVERY_HABIT.map(|habit| (habit, front))).collect();
     let pods = Load::during(&shop.authority, &clients, |_| {
         node.roll("rolling", "shop");
         node.roll("rolling", "tls-terminator");

@@ -39,7 +39,11 @@ impl Shop {
     }
 
     pub(crate) fn ingress(&self, class: &str) -> Value {
-        objects::with_tls(objects::ingress(self.namespace, "shop", class, &[&format!("{HOST}/ shop")]), HOST, "shop")
+        objects::with_tls(
+            objects::ingress(self.namespace, "shop", class, &[&format!("{HOST}/ shop")]),
+            HOST,
+            "shop",
+        )
     }
 }
 

@@ -53,6 +53,10 @@ gateway:
 watchNamespace: ""
 # NAMESPACE/NAME of the TLS Secret for names that have no other. Empty is a self-signed certificate.
 defaultCertificate: ""
+# NAMESPACE/NAME of the Service for requests that match nothing. Empty answers 404.
+defaultBackend: ""
+# Honour the annotation ssl-passthrough. ingress-nginx does only with --enable-ssl-passthrough.
+sslPassthrough: true
 # With these, whoever can write an Ingress can expose any address that the controller can reach.
 allowExternalNames: false
 # Write the address to the status of Ingresses, which external-dns follows. Turn it off while another controller does.

@@ -57,6 +57,15 @@
 {{- with .Values.defaultCertificate }}
 - --default-certificate={{ . }}
 {{- end }}
+{{- with .Values.defaultBackend }}
+{{- if and $.Values.watchNamespace (ne (dir .) $.Values.watchNamespace) }}
+{{- fail "defaultBackend must be in watchNamespace, since the controller sees no other's pods" }}
+{{- end }}
+- --default-backend={{ . }}
+{{- end }}
+{{- if eq (toString .Values.sslPassthrough) "false" }}
+- --ignore-ssl-passthrough
+{{- end }}
 {{- if .Values.allowExternalNames }}
 - --allow-external-names
 {{- end }}
