@@ -78,8 +78,7 @@ pub(crate) async fn run(args: Args, publisher: Publisher) -> Result<(), String> 
     let translator =
         Translator::new(limits, api.own(&args.ticket_secret)).map_err(|error| error.to_string())?;
     ticket_keys::seed(&api, &args.ticket_secret).await;
-    let (cluster, report, gateways, unlisted, snapshot_stale, statuses_stale, events_stale) =
-        Default::default();
+    let (cluster, report, gateways, snapshot_stale, statuses_stale, events_stale) = Default::default();
     let controller = Controller {
         args,
         ticket_rotation,
@@ -87,7 +86,8 @@ pub(crate) async fn run(args: Args, publisher: Publisher) -> Result<(), String> 
         cluster,
         report,
         gateways,
-        unlisted,
+        // Not zero, or `serve` could take an empty cluster for a listed one before the watches have counted themselves.
+        unlisted: Cell::new(1),
         snapshot_stale,
         statuses_stale,
         events_stale,
