@@ -76,7 +76,8 @@ stop() {
 # enter NSENTER_ARGUMENT...
 enter() {
     is_running || die "no node is running in $directory"
-    nsenter --target "$(<"$directory/pid")" "$@"
+    # In the script's place, so that a signal reaches the command.
+    exec nsenter --target "$(<"$directory/pid")" "$@"
 }
 
 ctr() { enter --user --mount "$TOOLS/node/root/usr/bin/ctr" --namespace k8s.io "$@"; }
@@ -93,7 +94,7 @@ load() {
     image=$(<"$context/id")
     buildah push --quiet "$image" "docker-archive:$context/image.tar:docker.io/library/tls-terminator:$version"
     buildah rmi "$image" >/dev/null
-    ctr images import - <"$context/image.tar" >/dev/null
+    (ctr images import -) <"$context/image.tar" >/dev/null
     rm -rf "$context"
 }
 
