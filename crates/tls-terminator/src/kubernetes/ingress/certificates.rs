@@ -1,6 +1,6 @@
 //! Which certificate each name is served with.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::entries::{ANY_HOST, Entry, describe};
@@ -18,7 +18,7 @@ pub(super) struct Served<'a> {
     /// The hosts that some Ingress wants TLS for, whether or not its Secret is usable.
     /// Another Ingress's wildcard does not count: it would redirect hosts that never asked for it.
     pub(super) secure: HashSet<&'a str>,
-    named: HashSet<&'a str>,
+    chosen: HashMap<&'a str, Choice<'a>>,
 }
 
 impl Served<'_> {
@@ -27,7 +27,7 @@ impl Served<'_> {
         let covers =
             |all: &&Certificates| all.iter().flat_map(|it| &it.names).any(|name| names::matches(name, alias));
         if let Some(certificates) = self.by_name.get_named(host).filter(covers).cloned()
-            && !self.named.contains(alias)
+            && !self.chosen.contains_key(alias)
         {
             self.by_name.insert(alias, certificates);
         }
@@ -48,18 +48,23 @@ pub(super) fn choose<'a>(
     credentials: &mut Credentials,
     report: &mut Report,
 ) -> Served<'a> {
-    let mut served = Served { by_name: NameMap::default(), secure: HashSet::new(), named: HashSet::new() };
-    let mut chosen = BTreeMap::<&str, Choice<'_>>::new();
+    let (secure, chosen) = (HashSet::with_capacity(sites.len()), HashMap::with_capacity(sites.len()));
+    let mut served = Served { by_name: NameMap::default(), secure, chosen };
+    // Only a few hosts are closed to other namespaces, and only their owners may give them a certificate.
+    let exclusive = sites.iter().filter(|(_, site)| site.is_exclusive());
+    let owners: HashMap<_, _> =
+        exclusive.map(|(host, site)| (*host, &site.members[0].entry.key.namespace)).collect();
     for entry in entries {
         for (host, identity) in offers(entry, cluster, credentials, report) {
-            let site = sites.get(host).filter(|site| site.is_exclusive());
-            if site.is_some_and(|site| site.members[0].entry.key.namespace != entry.key.namespace) {
+            if owners.get(host).is_some_and(|owner| **owner != entry.key.namespace) {
                 continue;
             }
             served.secure.insert(host);
             let Some(identity) = identity else { continue };
-            let winner =
-                chosen.entry(host).or_insert(Choice { identity: Arc::clone(&identity), ingress: entry.key });
+            let winner = served
+                .chosen
+                .entry(host)
+                .or_insert(Choice { identity: Arc::clone(&identity), ingress: entry.key });
             if winner.ingress != entry.key && !Arc::ptr_eq(&winner.identity, &identity) {
                 let message = format!(
                     "host {}: the certificate of the older Ingress {} is served",
@@ -71,9 +76,8 @@ pub(super) fn choose<'a>(
         }
     }
     served.by_name.default = Some(vec![Arc::clone(&credentials.placeholder)]);
-    for (host, choice) in chosen {
-        served.named.insert(host);
-        insert(&mut served.by_name, host, vec![choice.identity]);
+    for (host, choice) in &served.chosen {
+        insert(&mut served.by_name, host, vec![Arc::clone(&choice.identity)]);
     }
     if let Some(key) = &args.default_certificate {
         let certificate = credentials.certificate(cluster, key, report);
@@ -113,6 +117,8 @@ fn offers<'a>(
         let covers = |host: &&str| match *host {
             ANY_HOST => tls.hosts.is_empty(),
             _ if tls.hosts.is_empty() && identity.is_none() => true,
+            // It has its offer already.
+            _ if tls.hosts.iter().any(|listed| listed == host) => false,
             _ => is_for(host) || tls.hosts.iter().any(|pattern| names::matches(pattern, host)),
         };
         let offer = |host| (host, identity.clone().filter(|_| host == ANY_HOST || is_for(host)));

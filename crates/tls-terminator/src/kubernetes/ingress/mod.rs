@@ -119,15 +119,21 @@ impl Translator {
         let sites = sites::plan(&entries, cluster, &mut self.credentials, report);
         let mut served = certificates::choose(&entries, &sites, cluster, args, &mut self.credentials, report);
         let services = Services::new(cluster, args.allow_external_names);
-        // These maps have a key for each host that the router has, so a request's routes and its
-        // policy always come from the same site.
+        // Unless they are empty, these maps have a key for each host that the router has, so a request's routes and
+        // its policy always come from the same site.
+        let has_policies = sites.values().any(|site| site.policy().is_some());
+        let has_relays = sites.values().any(|site| site.passthrough.is_some());
         let (mut client_auth, mut passthrough) = (NameMap::default(), NameMap::default());
         let mut router = Router::new(defaults.settings.clone());
         let mut put = |host: &str, routes, policy: Option<_>, relay| {
             router.put(Some(host).filter(|host| *host != ANY_HOST), routes);
-            insert(&mut router.settings.needs_client_certificate, host, policy.is_some());
-            insert(&mut client_auth, host, policy);
-            insert(&mut passthrough, host, relay);
+            if has_policies {
+                insert(&mut router.settings.needs_client_certificate, host, policy.is_some());
+                insert(&mut client_auth, host, policy);
+            }
+            if has_relays {
+                insert(&mut passthrough, host, relay);
+            }
         };
         let unclaimed = (!sites.contains_key(ANY_HOST)).then_some((ANY_HOST, None));
         for (host, site) in sites.iter().map(|(host, site)| (*host, Some(site))).chain(unclaimed) {
@@ -244,7 +250,8 @@ impl Translator {
         report: &mut Report,
     ) -> Vec<Entry<'a>> {
         self.classes.follow(cluster, args);
-        let mut entries = Vec::new();
+        let mut entries = Vec::with_capacity(cluster.ingresses.len());
+        report.ingresses.reserve(cluster.ingresses.len());
         for (key, ingress) in &cluster.ingresses {
             match self.classes.claim(ingress, args) {
                 Claim::Theirs if !self.takes_all => continue,
