@@ -165,3 +165,33 @@ fn no_ingress_reaches_a_loopback_or_admin_address() {
     tenant.wait_for_event(&named, "BadBackend", "loopback");
     assert_eq!(near.accepted(), 0);
 }
+
+#[test]
+fn an_auth_request_or_a_copy_that_comes_back_goes_round_only_a_few_times() {
+    let tenant = Tenant::new("loops", &[]);
+    let (_pod, (sender, arrivals)) = (tenant.backend("app"), mpsc::channel());
+    let own = std::sync::Arc::new(std::sync::OnceLock::new());
+    let (address, cluster) = (own.clone(), tenant.cluster);
+    // It stands for the load balancer, and sends each request back to the controller.
+    let balancer = tenant.answering("balancer", move |request| {
+        cluster.enter();
+        let hops = request.header("x-tls-terminator-hops").unwrap();
+        let head =
+            format!("GET / HTTP/1.1\r\nHost: {}\r\nx-tls-terminator-hops: {hops}", &request.target[1..]);
+        let back = std::net::TcpStream::connect::<std::net::SocketAddr>(*address.wait())
+            .and_then(|stream| test_support::kubernetes::exchange(stream, &head, ""));
+        let status = back.unwrap().status;
+        sender.send((hops.len(), status)).ok();
+        http_response(status, &[], b"")
+    });
+    tenant.site("asking", &[("auth-url", &format!("http://{}/asking", balancer.address()))]);
+    tenant.site("copying", &[("mirror-target", &format!("http://{}/copying", balancer.address()))]);
+    let controller = tenant.release.replica();
+    own.set(controller.listener("http")).unwrap();
+    for (place, outcome, status) in [("asking/", "500", 500), ("copying/", "app", 200)] {
+        assert_outcomes(&controller, &[(place, outcome)]);
+        let mut rounds = [(); 3].map(|()| arrivals.recv_timeout(test_support::PATIENCE).unwrap());
+        rounds.sort();
+        assert_eq!(rounds, [(1, status), (2, status), (3, 508)]);
+    }
+}

@@ -146,3 +146,78 @@ fn tcp_services_come_and_go_and_a_bad_one_harms_no_other() {
     tenant.config_map("settings", json!({ "stream-snippet": "deny all;" }));
     eventually("the guarded port to close", || TcpStream::connect(at(19005)).is_err());
 }
+
+#[test]
+fn guards_of_several_layers_leave_no_gap_between_them() {
+    let tenant = Tenant::new("layers", &[]);
+    let _pod = tenant.backend("app");
+    let near = test_support::Upstream::http_with(|_| http_response(200, &[], b""));
+    let roles = tenant.answering("roles", |request| {
+        http_response(if request.header("x-role") == Some("admin") { 200 } else { 403 }, &[], b"")
+    });
+    tenant.apply(objects::secret(tenant.name, "users", &[("auth", "alice:{PLAIN}secret")]));
+    let (own, basic) = (("enable-global-auth", "false"), [("auth-type", "basic"), ("auth-secret", "users")]);
+    tenant.site("localhost", &[]);
+    tenant.site("open", &[own]);
+    tenant.site(
+        "narrow",
+        &[own, basic[0], basic[1], ("satisfy", "any"), ("server-snippet", "allow 127.0.0.1; deny all;")],
+    );
+    let input = ("configuration-snippet", "more_clear_input_headers X-Role;");
+    tenant.site("input", &[("auth-url", &format!("http://{}/", roles.address())), input]);
+    let firm = [own, ("use-regex", "true"), ("server-snippet", "location ^~ /app/admin { deny all; }")];
+    tenant.apply(tenant.annotated("firm", &["firm/app(/|$)(.*) ~app"], &firm));
+    tenant.apply(tenant.annotated("tie-a", &["tie/admin ~app"], &[own]));
+    tenant.apply(tenant.annotated(
+        "tie-b",
+        &["tie/admin/ app", "tie/.well-known/acme-challenge/a =app"],
+        &[own, basic[0], basic[1]],
+    ));
+    tenant.apply(tenant.annotated("alias-a", &["z/ app"], &[own, ("server-alias", "alias")]));
+    let late = tenant.apply(tenant.annotated("alias-b", &["a/ none"], &[own, ("server-alias", "alias")]));
+    // Another test may have made a class the default, which the server would fill in.
+    let mut classless = tenant.annotated("classless", &["classless/ app"], &[own]);
+    classless["spec"]["ingressClassName"].take();
+    classless["metadata"]["annotations"]["kubernetes.io/ingress.class"] = json!("nobody");
+    tenant.apply(classless.clone());
+    classless["metadata"]["annotations"].as_object_mut().unwrap().remove("kubernetes.io/ingress.class");
+    tenant.apply(classless.clone());
+    let mut settings = json!({
+        "global-auth-url": format!("http://$host:{}/", near.address().port()),
+        "http-snippet": "allow all;",
+        "server-snippet": "allow 127.0.0.0/8; deny all;",
+        "enable-real-ip": "true",
+        "no-auth-locations": "",
+    });
+    tenant.config_map("settings", settings.clone());
+    let flags = [
+        "CONFIG_MAP=layers/settings",
+        "DEFAULT_BACKEND=layers/app",
+        "SERVE_WITHOUT_CLASS=true",
+        "WATCH_NAMESPACE=layers",
+    ];
+    let controller = tenant.replica_with(&flags);
+    for (place, header, status) in [
+        ("localhost/", "A: b", 500),
+        ("open/", "X-Forwarded-For: 192.0.2.1", 403),
+        ("narrow/", "A: b", 200),
+        ("narrow/", "X-Forwarded-For: 127.0.0.2", 401),
+        ("input/", "X-Role: admin", 403),
+        ("firm/app/a", "A: b", 200),
+        ("firm/app/admin", "A: b", 403),
+        ("tie/admin/a", "A: b", 401),
+        ("tie/.well-known/acme-challenge/a", "A: b", 401),
+        ("alias/", "A: b", 200),
+    ] {
+        assert_eq!(ask(&controller, place, &[header]).status, status, "{place} {header}");
+    }
+    let request = seen(&ask(&controller, "open/", &["X-Forwarded-Host: a", "X-Forwarded-Proto: https"]));
+    assert_eq!([&request["x-forwarded-host"], &request["x-forwarded-proto"]], ["open", "http"]);
+    assert_eq!(near.accepted(), 0);
+    tenant.wait_for_event(&late, "Conflict", "an older Ingress has alias");
+
+    settings["block-cidrs"] = json!("office");
+    tenant.config_map("settings", settings);
+    wait_for_outcome(&controller, "unknown/", "403");
+    tenant.wait_for_event(&classless, "NotServed", "block-cidrs");
+}

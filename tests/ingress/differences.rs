@@ -27,7 +27,9 @@ fn paths_and_rewrites_mean_what_they_mean_there() {
     tenant.apply(
         tenant.ingress("plain", &["same/x other", "string/api ~app", "string/docs/ ~app", "ahead/ other"]),
     );
+    tenant.apply(tenant.ingress("tie", &["tie/a ~other", "tie/a/ app"]));
     let controller = tenant.release.replica();
+    assert_outcomes(&controller, &[("tie/a/b", "app"), ("tie/ab", "other")]);
     for (place, target) in
         [("same/a/b?c", "/a/b?c"), ("variable/v/a%20b?c", "/variable/a%20b?c"), ("ahead/api/users", "/users")]
     {

@@ -38,6 +38,9 @@ pub(crate) struct Args {
     /// Also serve the Ingresses of this class, such as nginx, whoever its controller is and even if it is deleted
     #[arg(long, env = "TLS_TERMINATOR_ADOPT_CLASS", value_name = "NAME", value_delimiter = ',')]
     pub(super) adopt_class: Vec<String>,
+    /// Also serve the Ingresses that name no class, even if no class of ours is the default
+    #[arg(long, env = "TLS_TERMINATOR_SERVE_WITHOUT_CLASS")]
+    pub(super) serve_without_class: bool,
     /// Take defaults and guards for every Ingress from this ConfigMap, in ingress-nginx's format
     #[arg(long, env = "TLS_TERMINATOR_CONFIG_MAP", value_name = "NAMESPACE/NAME")]
     pub(super) config_map: Option<Key>,

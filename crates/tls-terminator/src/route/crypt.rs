@@ -64,6 +64,20 @@ impl Hash {
         }
     }
 
+    /// Whether one check can take much over a quarter of a second.
+    pub(super) fn is_costly(&self) -> bool {
+        let above = |hash: &str, most: u32| {
+            let cost = hash.split('$').nth(2).unwrap_or_default();
+            cost.strip_prefix("rounds=").or((cost.len() == 2).then_some(cost)).and_then(|it| it.parse().ok())
+                > Some(most)
+        };
+        match self {
+            Self::Bcrypt(hash) => above(hash, 12),
+            Self::Sha2(hash) => above(hash, 100_000),
+            _ => false,
+        }
+    }
+
     pub(super) fn is_of(&self, password: &[u8]) -> bool {
         let same = |ours: &[u8], theirs: &[u8]| constant_time::verify_slices_are_equal(ours, theirs).is_ok();
         let sha256 = |text: &[u8]| digest::digest(&digest::SHA256, text);

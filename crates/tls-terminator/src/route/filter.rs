@@ -31,6 +31,8 @@ pub(crate) enum Filter {
         port: u16,
         status: StatusCode,
     },
+    /// Edits that auth sees too.
+    InputHeaders(HeaderEdits),
     Limit(Arc<Limit>),
     Access(Access),
     Maintenance(Arc<Maintenance>),
@@ -66,6 +68,7 @@ pub(crate) enum Stage {
     Cors,
     Rules,
     ToHttps,
+    InputHeaders,
     /// Before auth, so that guesses are counted.
     Limit,
     Access,
@@ -105,6 +108,7 @@ impl Filter {
             Self::Hsts(_) => Stage::Hsts,
             Self::ResponseHeaders(_) | Self::SuccessHeaders(_) => Stage::ResponseHeaders,
             Self::HostRules(_) => Stage::HostRules,
+            Self::InputHeaders(_) => Stage::InputHeaders,
             Self::Rules(_) => Stage::Rules,
             Self::ToHttps { .. } => Stage::ToHttps,
             Self::Steer(_) => Stage::Steer,

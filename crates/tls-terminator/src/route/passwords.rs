@@ -24,6 +24,8 @@ pub(crate) struct Users {
     by_name: HashMap<Box<[u8]>, Option<Hash>>,
     /// Checked for a name that is not there, so that the time taken does not tell which are.
     decoy: Option<Hash>,
+    /// Some hash in it is so slow that it must not hold up those of other files.
+    pub(crate) is_costly: bool,
     /// Tags of the logins that have passed, so that each is hashed once and not for each request.
     passed: OnceLock<Vec<[AtomicU64; WAYS]>>,
 }
@@ -48,6 +50,7 @@ impl Users {
             let name = fields.next().unwrap_or_default();
             let hash = fields.next().ok_or("it is not NAME:HASH").and_then(|hash| Hash::parse(hash.trim()));
             let hash = hash.inspect_err(|cause| faults.push(format!("line {number}: {cause}"))).ok();
+            users.is_costly |= hash.as_ref().is_some_and(Hash::is_costly);
             users.decoy = users.decoy.or_else(|| hash.clone());
             // As in nginx, the first line for a name is the one that counts.
             users.by_name.entry(name.as_bytes().into()).or_insert(hash);
@@ -101,6 +104,16 @@ impl fmt::Debug for Users {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_with_one_slow_hash_is_costly() {
+        let is_costly =
+            |start| Users::parse(&format!("a:{{PLAIN}}b\nc:{start}{}", "a".repeat(53))).0.is_costly;
+        assert_eq!(
+            ["$2y$12$", "$2y$13$", "$6$salt$", "$6$rounds=100001$salt$"].map(is_costly),
+            [false, true, false, true]
+        );
+    }
 
     #[test]
     fn a_pass_is_remembered_for_its_own_client_and_password_only() {

@@ -79,12 +79,15 @@ impl PathMatch {
 
     /// The highest is tried first: exact paths, then the longest pattern.
     pub(super) fn precedence(&self) -> (bool, usize) {
-        match self {
+        let (is_exact, length) = match self {
+            // As in nginx, it yields to a prefix of the same text.
+            Self::Start(start) => return (false, 2 * start.len()),
             Self::Exact(exact) => (true, exact.len()),
-            Self::Prefix(prefix) | Self::Start(prefix) => (false, prefix.len()),
+            Self::Prefix(prefix) => (false, prefix.len()),
             Self::Stem { length, .. } => (false, *length),
             Self::Regex(regex) => (false, regex.as_str().len() - "^(?:)".len()),
-        }
+        };
+        (is_exact, 2 * length + 1)
     }
 }
 

@@ -32,6 +32,8 @@ pub(crate) struct NginxHeaders {
     pub(crate) sends_original_uri: bool,
     /// `X-Forwarded-For` is the client's address alone, without the proxies after it.
     pub(crate) hides_proxies: bool,
+    /// Trusted proxies are not believed on the host, the scheme or anything else.
+    pub(crate) believes_only_address: bool,
     /// Where trusted proxies name the client, if not in `X-Forwarded-For`.
     pub(crate) client_header: Option<HeaderName>,
 }

@@ -106,12 +106,13 @@ impl Builder<'_> {
         let host =
             if url.port.is_some() { &spelt } else { spelt.rsplit_once(':').map_or(name, |both| both.0) };
         let host = HeaderValue::from_str(host).map_err(|error| error.to_string())?;
+        // With `$host`, it is an Ingress's author who names the address.
+        let is_free = url.is_operators && url.host.is_some();
         // Under a name of its own, so that no Ingress shares its freedom or its connections.
-        let whose = if url.is_operators { "global " } else { "" };
+        let whose = if is_free { "global " } else { "" };
         let spec = UpstreamSpec::new(format!("{whose}{scheme}://{spelt}"), vec![address]);
-        let upstream = self
-            .backends
-            .share(UpstreamSpec { fence: (!url.is_operators).then_some(self.backends.fence), ..spec });
+        let upstream =
+            self.backends.share(UpstreamSpec { fence: (!is_free).then_some(self.backends.fence), ..spec });
         self.upstreams.push(Arc::clone(&upstream));
         let tls = is_tls.then(|| self.backends.unverified_tls(name.to_owned()));
         Ok(Remote {

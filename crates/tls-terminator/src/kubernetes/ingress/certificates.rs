@@ -54,7 +54,7 @@ pub(super) fn choose<'a>(
     let exclusive = sites.iter().filter(|(_, site)| site.is_exclusive());
     let owners: HashMap<_, _> =
         exclusive.map(|(host, site)| (*host, &site.members[0].entry.key.namespace)).collect();
-    for entry in entries {
+    for entry in entries.iter().filter(|entry| !entry.reading.is_oversized) {
         for (host, identity) in offers(entry, cluster, credentials, report) {
             if owners.get(host).is_some_and(|owner| **owner != entry.key.namespace) {
                 continue;
@@ -98,34 +98,40 @@ fn offers<'a>(
     report: &mut Report,
 ) -> Vec<(&'a str, Option<Arc<Identity>>)> {
     let spec = &entry.ingress.spec;
-    let (mut listed, mut covered) = (Vec::new(), Vec::new());
+    let (mut offers, mut identities) = (Vec::new(), Vec::new());
+    let is_for =
+        |identity: &Arc<Identity>, host: &str| identity.names.iter().any(|name| names::matches(name, host));
     for tls in &spec.tls {
         let secret = tls.secret_name.as_ref().map(|name| entry.key.sibling(name));
         let identity = secret.and_then(|secret| identity(entry.key, &secret, cluster, credentials, report));
-        let is_for =
-            |host: &str| identity.iter().flat_map(|it| &it.names).any(|name| names::matches(name, host));
         for host in &tls.hosts {
-            if let Some(identity) = identity.as_ref().filter(|_| !is_for(host)) {
+            let valid = identity.clone().filter(|identity| is_for(identity, host));
+            if let (Some(Identity { origin, .. }), None) = (identity.as_deref(), &valid) {
                 let message = format!(
-                    "Secret {}: the certificate is not valid for {host}, and is not served for it",
-                    identity.origin
+                    "Secret {origin}: the certificate is not valid for {host}, and is not served for it"
                 );
                 report.add(entry.key, Reason::BadCertificate, message);
             }
-            listed.push((&**host, identity.clone().filter(|_| is_for(host))));
+            offers.push((&**host, valid));
         }
-        let covers = |host: &&str| match *host {
-            ANY_HOST => tls.hosts.is_empty(),
-            _ if tls.hosts.is_empty() && identity.is_none() => true,
-            // It has its offer already.
-            _ if tls.hosts.iter().any(|listed| listed == host) => false,
-            _ => is_for(host) || tls.hosts.iter().any(|pattern| names::matches(pattern, host)),
-        };
-        let offer = |host| (host, identity.clone().filter(|_| host == ANY_HOST || is_for(host)));
-        covered.extend(entry.hosts().filter(covers).map(offer));
+        identities.push(identity);
     }
-    listed.append(&mut covered);
-    listed
+    for host in entry.hosts() {
+        if offers.iter().any(|(offered, identity)| *offered == host && identity.is_some()) {
+            continue;
+        }
+        let (mut is_wanted, mut found) = (false, None);
+        for (tls, identity) in spec.tls.iter().zip(&identities) {
+            let fits = |identity: &&Arc<Identity>| {
+                if host == ANY_HOST { tls.hosts.is_empty() } else { is_for(identity, host) }
+            };
+            found = found.or_else(|| identity.as_ref().filter(fits));
+            is_wanted |= tls.hosts.is_empty() && identity.is_none()
+                || tls.hosts.iter().any(|pattern| names::matches(pattern, host));
+        }
+        offers.extend((is_wanted || found.is_some()).then(|| (host, found.cloned())));
+    }
+    offers
 }
 
 fn identity(

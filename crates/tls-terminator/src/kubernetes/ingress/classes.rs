@@ -53,6 +53,7 @@ impl Classes {
                 return Claim::Ours;
             }
             (None, Some(name)) => self.0.get_key_value(&**name),
+            (None, None) if args.serve_without_class => return Claim::Ours,
             (None, None) => self.0.iter().filter(|(_, class)| class.is_default).min_by_key(|(name, _)| *name),
         };
         match class {

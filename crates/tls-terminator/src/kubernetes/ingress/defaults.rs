@@ -132,24 +132,18 @@ impl Defaults {
         let map =
             |key| known.get(cluster, key, report).ok_or_else(|| format!("--config-map: {key} is not found"));
         let mut unread = args.config_map.as_ref().map(map).transpose()?.unwrap_or_default().0;
-        unread.retain(|_, value| !value.trim().is_empty());
+        // An empty list of exemptions is not the default one.
+        unread.retain(|name, value| !value.trim().is_empty() || name.ends_with("-locations"));
         let name = args.config_map.as_ref().map(Key::to_string).unwrap_or_default();
         let keys = &mut Keys { name, unread, report, refusal: None };
         // Who comes from ingress-nginx gets its defaults where they differ from ours.
         let is_moving = args.config_map.is_some() || !args.adopt_class.is_empty();
         let nobody = &Key::new("", "");
         let (settings, accept_proxy) = keys.listener(args, is_moving);
-        let snippets = ["http-snippet", "server-snippet"].map(|name| keys.unread.get(name).cloned());
-        // Each alone first, so that a fault is told by its own line.
-        for name in ["http-snippet", "server-snippet"] {
-            keys.guard(name, |text| Snippet::parse(text, Place::Server, nobody));
-        }
-        let server =
-            Snippet::parse(&snippets.map(Option::unwrap_or_default).join("\n"), Place::Server, nobody);
-        let mut server = server.unwrap_or_else(|cause| {
-            keys.refusal.get_or_insert(format!("ConfigMap {}, its snippets together: {cause}", keys.name));
-            Snippet::default()
+        let [http, server] = ["http-snippet", "server-snippet"].map(|name| {
+            keys.guard(name, |text| Snippet::parse(text, Place::Server, nobody)).unwrap_or_default()
         });
+        let mut server = server.inside(http);
         for (name, header) in [("block-user-agents", "user-agent"), ("block-referers", "referer")] {
             let rules =
                 keys.guard(name, |text| list(text, |item| blocked(HeaderName::from_static(header), item)));
@@ -248,6 +242,7 @@ impl Keys<'_> {
             allows_underscores: self.switch("enable-underscores-in-headers"),
             sends_original_uri: self.switch("proxy-add-original-uri-header"),
             hides_proxies: !self.switch("compute-full-forwarded-for") && is_moving,
+            believes_only_address: believes_headers && !uses_headers && args.trusted_proxies.is_empty(),
             client_header: self.guard("forwarded-for-header", HeaderEdits::name),
         };
         let mut limits = Limits::default();

@@ -39,12 +39,14 @@ impl Reading {
     pub(super) fn new(key: &Key, ingress: &Ingress, defaults: &Defaults, serial: u64) -> Self {
         let mut report = Report::default();
         let mut annotations = Annotations::read(key, &ingress.annotations, defaults, &mut report);
-        let is_oversized = ingress.path_count() > MOST_PATHS;
+        let tls_names: usize = ingress.spec.tls.iter().map(|tls| tls.hosts.len().max(1)).sum();
+        let is_oversized = ingress.path_count().max(tls_names) > MOST_PATHS;
         if is_oversized {
             // Its paths get no routes, so no sibling may be left to take their requests.
             (annotations.is_refused, annotations.closes_hosts, annotations.restricts) = (true, true, true);
-            let message =
-                format!("it has over {MOST_PATHS} paths; this namespace is not served on its hosts");
+            let message = format!(
+                "it has over {MOST_PATHS} paths or TLS names; this namespace is not served on its hosts"
+            );
             report.add(key, Reason::NotServed, message);
         }
         let spec = &ingress.spec;

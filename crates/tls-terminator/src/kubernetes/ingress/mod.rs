@@ -67,7 +67,7 @@ pub(super) struct Translator {
 }
 
 /// Of a site, and whether it is secure.
-type Signature = (Vec<(u64, u64, bool)>, bool);
+type Signature = (Vec<u64>, bool);
 
 /// What has changed since the last translation. `None` if anything may have.
 struct Changes<'a>(Option<HashSet<&'a Change>>);

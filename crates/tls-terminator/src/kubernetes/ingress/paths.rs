@@ -1,6 +1,6 @@
 //! Which requests of one host each route takes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use http::StatusCode;
@@ -31,8 +31,8 @@ pub(super) struct Built {
 #[derive(Default)]
 struct Table<'a> {
     routes: Index,
-    /// The router does not see a stem and a prefix as one path.
-    prefixes: HashSet<&'a str>,
+    /// The router does not see a stem and a prefix as one path. With whether the first of each has a guard.
+    prefixes: HashMap<&'a str, (PathType, bool)>,
     /// Those that have yet to join a path, by namespace and path.
     canaries: HashMap<(&'a str, &'a str), (&'a Entry<'a>, &'a Path)>,
 }
@@ -105,8 +105,21 @@ impl Builder<'_> {
         let is_prefix = !uses_regex && path.path_type != PathType::Exact;
         let spelt =
             if path.path_type == PathType::Prefix || text == "/" { text.trim_end_matches('/') } else { text };
-        let is_shadowed = is_prefix && !table.prefixes.insert(spelt);
-        if !table.routes.add(pattern, route.into()) || is_shadowed {
+        let guards = !member.is_served || entry.annotations().restricts;
+        let is_taken = is_prefix && table.prefixes.contains_key(spelt);
+        let kind = (path.path_type, guards);
+        let earlier = is_prefix.then(|| *table.prefixes.entry(spelt).or_insert(kind));
+        let route = Arc::new(route);
+        // As in nginx, a `Prefix` beats a string prefix of the same text; but here never at the cost of a guard.
+        let wins = match earlier.filter(|_| path.path_type == PathType::Prefix && !spelt.is_empty()) {
+            Some((PathType::ImplementationSpecific, true)) if guards => {
+                table.routes.add(PathMatch::exact(spelt), Arc::clone(&route));
+                table.routes.add(PathMatch::stem(&format!("{spelt}/"), spelt.len() + 1), Arc::clone(&route))
+            }
+            Some((PathType::ImplementationSpecific, is_guarded)) => !is_guarded,
+            _ => false,
+        };
+        if !table.routes.add(pattern, route) || is_taken && !wins {
             self.tell(entry, Reason::Conflict, path, "an older Ingress or an earlier rule has it");
         }
     }
@@ -124,8 +137,10 @@ impl Builder<'_> {
         }
         // A string prefix `/a/` sends `/a` there, unless that is a path of its own.
         for (member, path) in paths().filter(|(_, path)| path.path_type == PathType::ImplementationSpecific) {
-            let bare =
-                path.path.strip_suffix('/').filter(|bare| !bare.is_empty() && !table.prefixes.contains(bare));
+            let bare = path
+                .path
+                .strip_suffix('/')
+                .filter(|bare| !bare.is_empty() && !table.prefixes.contains_key(bare));
             let Some(bare) = bare.filter(|_| !member.uses_regex) else { continue };
             let mut url = Vec::new();
             percent_encode(&mut url, path.path.as_bytes(), b"/%");
@@ -146,6 +161,9 @@ impl Builder<'_> {
             if let Some(backend) = &member.entry.ingress.spec.default_backend {
                 return self.route(member, &Location { path: None, regex: None, backend, canary: None });
             }
+        }
+        if self.defaults.refusal.is_some() && self.args.default_backend.is_some() {
+            return Route::new("none", Action::Respond(StatusCode::FORBIDDEN));
         }
         let action = self
             .default_backend()

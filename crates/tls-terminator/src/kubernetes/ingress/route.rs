@@ -1,10 +1,10 @@
 //! The route of one path of an Ingress: its annotations, as filters and backends.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use http::header::HOST;
-use http::{HeaderValue, StatusCode};
+use http::{HeaderName, HeaderValue, StatusCode};
 
 use super::annotations::Encryption;
 use super::builder::Builder;
@@ -15,12 +15,16 @@ use super::values::{merged, set_header, set_headers};
 use crate::kubernetes::cluster::{self, Key, Kind};
 use crate::kubernetes::report::Reason;
 use crate::route::{
-    Access, Action, Auth, Backend, BasicAuth, ErrorPage, ExternalAuth, Filter, HeaderEdits, Mirror, Page,
-    PageSource, PageStatus, PathRegex, Remote, Rewrite, Route, Rule, SslClient, Steering, Template, Value,
+    Access, Action, Auth, Backend, BasicAuth, Condition, ErrorPage, ExternalAuth, Filter, HeaderEdits,
+    Mirror, Outcome, Page, PageSource, PageStatus, PathRegex, Remote, Rewrite, Route, Rule, SslClient,
+    Steering, Template, Test, Value, Variable,
 };
 
 /// nginx's own, which no annotation changes for the auth service.
 const AUTH_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// It has a mark for each auth request or copy that a request descends from.
+const HOPS: &str = "x-tls-terminator-hops";
 
 /// A path of a rule, or a default backend.
 pub(super) struct Location<'a> {
@@ -57,7 +61,12 @@ impl Builder<'_> {
         let is_public = is_challenge(path);
         let is_under = |starts: &[String]| starts.iter().any(|start| path.starts_with(start));
         let host_wide = if is_public { HostWide::default() } else { member.host_wide };
-        let mut filters = self.host_filters(host_wide, annotations.access.as_ref(), path);
+        // A pattern's length says nothing of what it matches, so it outranks no `location`.
+        let ranked = if member.uses_regex && !is_public { "" } else { path };
+        let mut filters = self.host_filters(host_wide, annotations.access.as_ref(), ranked);
+        if annotations.external.is_some() || annotations.mirror.is_some() {
+            filters.push(end_of_loops());
+        }
         filters.extend(annotations.filters.iter().cloned());
         if !is_under(&defaults.without_auth) {
             filters.extend(self.auth(entry)?);
@@ -96,7 +105,7 @@ impl Builder<'_> {
         }
         filters.extend(self.error_pages(entry, location.backend));
         if let Some((url, host)) = &annotations.mirror
-            && let Ok(mut remote) = self.remote(url, HeaderEdits::default())
+            && let Ok(mut remote) = self.remote(url, one_more_hop(entry))
         {
             remote.edits.set.push((HOST, Value::Fixed(host.as_ref().unwrap_or(&remote.host).clone())));
             filters.push(Filter::Mirror(Mirror { remote, share: 1.0 }.into()));
@@ -175,7 +184,8 @@ impl Builder<'_> {
                 .headers
                 .as_ref()
                 .map(|key| self.listed_headers("auth-proxy-set-headers", key, entry));
-            let edits = merged(listed.transpose()?.into_iter().chain([external.edits.clone()]));
+            let edits =
+                merged(listed.transpose()?.into_iter().chain([external.edits.clone(), one_more_hop(entry)]));
             let remote = self.remote(&external.url, edits);
             auth.external = Some(ExternalAuth {
                 remote: remote.map_err(|cause| (StatusCode::FORBIDDEN, format!("auth-url: {cause}")))?,
@@ -283,6 +293,20 @@ impl Builder<'_> {
         filters.extend((backends.len() > 1).then(|| Filter::Steer(steering.into())));
         Some(Action::Proxy(backends))
     }
+}
+
+/// For a request of our own, which may come back to the very route that made it.
+fn one_more_hop(entry: &Entry<'_>) -> HeaderEdits {
+    set_header(HOPS, &format!("${{http_{HOPS}}}+"), entry.key).unwrap_or_default()
+}
+
+fn end_of_loops() -> Filter {
+    static RULES: LazyLock<Arc<[Rule]>> = LazyLock::new(|| {
+        let hops = Variable::Header(HeaderName::from_static(HOPS));
+        let when = Vec::from_iter(Test::regex("^.{3}").map(|too_many| Condition::Is(hops, too_many)));
+        [Rule { when, then: Outcome::Answer(StatusCode::LOOP_DETECTED, None) }].into()
+    });
+    Filter::HostRules(RULES.clone())
 }
 
 fn ssl_client(entry: &Entry<'_>, guard: &Entry<'_>) -> Filter {

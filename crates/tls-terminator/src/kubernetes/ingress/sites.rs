@@ -177,12 +177,19 @@ impl<'a> Site<'a> {
     }
 
     /// Differs whenever the Ingresses, or what was decided about them, do.
-    pub(super) fn signature(&self) -> impl Iterator<Item = (u64, u64, bool)> {
+    pub(super) fn signature(&self) -> impl Iterator<Item = u64> {
         let serial = |entry: Option<&Entry<'_>>| entry.map_or(0, |entry| entry.reading.serial);
-        let members =
-            self.members.iter().map(move |it| (it.entry.reading.serial, serial(it.guarded_by), it.is_served));
-        let canaries = self.canaries.iter().map(|canary| (canary.reading.serial, 0, false));
-        members.chain(canaries).chain([(0, serial(self.passthrough), self.policy().is_some())])
+        let members = self.members.iter().flat_map(move |it| {
+            let HostWide { snippets: [owners, own], app_root } = it.host_wide;
+            let serials = [Some(it.entry), it.guarded_by, owners, own, app_root].map(serial);
+            serials.into_iter().chain([it.is_served, it.uses_regex].map(u64::from))
+        });
+        let canaries = self.canaries.iter().map(|canary| canary.reading.serial);
+        members.chain(canaries).chain([
+            serial(self.passthrough),
+            self.policy().is_some().into(),
+            self.members.len() as u64,
+        ])
     }
 }
 

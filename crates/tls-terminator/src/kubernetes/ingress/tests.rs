@@ -197,3 +197,35 @@ fn a_change_rebuilds_only_the_hosts_that_it_touches() {
     assert_eq!(["0.test", "1.test", "2.test"].map(is_kept), [true, false, false]);
     assert_eq!(after.upstreams.len(), 2);
 }
+
+#[test]
+fn a_host_follows_an_ingress_that_is_not_served_on_it() {
+    let args = Cli::parse_from(["ingress"]).args;
+    let mut translator = Translator::new(Limits::default(), Key::new("own", "keys")).unwrap();
+    let (mut cluster, authority) = (cluster_without_ingresses(), Authority::root().cert_pem());
+    let mut apply = |namespace, name: &str, annotations: &[Annotation]| {
+        store(&mut cluster, Kind::Secret, objects::secret(namespace, "shared", &[("ca.crt", &authority)]));
+        let ingress = objects::ingress(namespace, name, "ours", &[&format!("a.test/{name} {name}")]);
+        store(&mut cluster, Kind::Ingress, objects::annotated(ingress, annotations));
+        let snapshot = translator.translate(&cluster, &args).0.unwrap();
+        router(&snapshot).find(Some("a.test"), "/1").unwrap().unwrap().filters.access().is_some()
+    };
+    let shared = ("auth-tls-secret", "shared");
+    apply("one", "0", &[shared]);
+    apply("two", "1", &[shared]);
+    assert!(!apply("two", "2", &[CA]) && apply("two", "2", &[CA, ("server-snippet", "deny all;")]));
+}
+
+#[test]
+fn an_ingress_with_too_many_tls_entries_is_refused() {
+    let args = Cli::parse_from(["ingress"]).args;
+    let mut cluster = cluster_without_ingresses();
+    for (count, problems) in [(1000, 0), (100_000, 1)] {
+        let rules: Vec<_> = (0..1000).map(|number| format!("h{number}/ 0")).collect();
+        let mut ingress =
+            objects::ingress("one", "0", "ours", &rules.iter().map(String::as_str).collect::<Vec<_>>());
+        ingress["spec"]["tls"] = json!(vec![json!({}); count]);
+        store(&mut cluster, Kind::Ingress, ingress);
+        assert_eq!(Translator::dry_run(false).unwrap().translate(&cluster, &args).1.problems.len(), problems);
+    }
+}

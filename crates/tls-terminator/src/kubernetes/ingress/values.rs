@@ -167,11 +167,13 @@ pub(super) fn set_headers<'a>(
     if headers.len() > MOST_EDITS {
         return Err(format!("it lists over {MOST_EDITS} headers"));
     }
-    let mut variables = 0;
+    let (mut variables, mut bytes) = (0, 0);
     let edits = headers.map(|(name, value)| {
         variables += value.as_ref().replace("${dollar}", "").matches('$').count();
-        if variables > MOST_VARIABLES_IN_ALL {
-            return Err(format!("it has over {MOST_VARIABLES_IN_ALL} variables"));
+        // Each path gets its own copy.
+        bytes += name.len() + value.as_ref().len();
+        if variables > MOST_VARIABLES_IN_ALL || bytes > 2 * LONGEST_TEMPLATE {
+            return Err(format!("it is over 32 KiB, or has over {MOST_VARIABLES_IN_ALL} variables"));
         }
         set_header(name, value.as_ref(), ingress).map_err(|cause| format!("header {name}: {cause}"))
     });
@@ -193,6 +195,17 @@ pub(super) fn merged(edits: impl IntoIterator<Item = HeaderEdits>) -> HeaderEdit
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_config_map_of_headers_has_bounds() {
+        let fits = |count, value: &str| {
+            let names: Vec<_> = (0..count).map(|number| format!("x-{number}")).collect();
+            set_headers(names.iter().map(|name| (name, value)), &Key::new("own", "app")).is_ok()
+        };
+        let long = "a".repeat(16_000);
+        assert!(fits(200, "a") && fits(2, &long) && fits(128, "$uri$uri"));
+        assert!(!fits(201, "a") && !fits(3, &long) && !fits(129, "$uri$uri"));
+    }
 
     #[test]
     fn sizes_are_read_as_nginx_reads_them() {

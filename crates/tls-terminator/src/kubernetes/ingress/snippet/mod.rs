@@ -94,6 +94,14 @@ impl Snippet {
         Ok(Self { locations, access: ranges.finish(), ..snippet })
     }
 
+    /// As in nginx, its lists of addresses take the place of the outer block's.
+    pub(super) fn inside(self, mut outer: Self) -> Self {
+        outer.rules.extend(self.rules);
+        outer.locations.extend(self.locations);
+        outer.filters.extend(self.filters);
+        Self { access: self.access.or(outer.access), ..outer }
+    }
+
     /// Whether it may keep some client from the backend.
     pub(super) fn restricts(&self) -> bool {
         let mut rules = self.rules.iter().chain(self.locations.iter().map(|(_, rule)| rule));
@@ -102,7 +110,13 @@ impl Snippet {
     }
 
     pub(super) fn request_edits(self) -> HeaderEdits {
-        let edits = |filter| if let Filter::RequestHeaders(edits) = filter { Some(edits) } else { None };
+        let edits = |filter| {
+            if let Filter::RequestHeaders(edits) | Filter::InputHeaders(edits) = filter {
+                Some(edits)
+            } else {
+                None
+            }
+        };
         merged(self.filters.into_iter().filter_map(edits))
     }
 
@@ -132,7 +146,7 @@ impl Snippet {
                 Filter::RequestHeaders(set_header(name, value, ingress)?)
             }
             ["more_set_input_headers" | "more_clear_input_headers", ref lines @ ..] => {
-                Filter::RequestHeaders(each(lines)?)
+                Filter::InputHeaders(each(lines)?)
             }
             _ if place == Place::AuthRequest => return Err(UNKNOWN.into()),
             ["more_set_headers" | "more_clear_headers", ref lines @ ..] => {

@@ -93,7 +93,11 @@ fn has_variables(route: &Route) -> bool {
         Filter::RequestHeaders(edits) | Filter::ResponseHeaders(edits) | Filter::SuccessHeaders(edits) => {
             edits.filled().next().is_some()
         }
-        Filter::ErrorPages(_) | Filter::Cors(_) | Filter::Mirror(_) | Filter::Relocate(_) => true,
+        Filter::ErrorPages(_)
+        | Filter::Cors(_)
+        | Filter::Mirror(_)
+        | Filter::Relocate(_)
+        | Filter::InputHeaders(_) => true,
         _ => false,
     };
     matches!(route.action, Action::Answer(..))

@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue, request};
 
 use crate::proxy::Client;
-use crate::proxy::http::context::Origin;
+use crate::proxy::http::context::{Origin, is_reserved};
 use crate::proxy::http::message::headers;
 use crate::route::NginxHeaders;
 use crate::snapshot::Listener;
@@ -39,6 +39,9 @@ pub(super) fn set_claims_aside(rule: &NginxHeaders, fields: &mut HeaderMap) {
         if let Some(claim) = joined(fields, claimed) {
             fields.insert(kept, claim);
         }
+    }
+    if rule.believes_only_address {
+        headers::strip(fields, |name| name != FOR && is_reserved(name));
     }
 }
 

@@ -9,7 +9,7 @@ use super::response::Stop;
 use super::{basic_auth, external_auth};
 use crate::proxy::http::context::Context;
 use crate::proxy::http::message::headers;
-use crate::route::Auth;
+use crate::route::{Auth, Filter};
 
 pub(super) async fn check(rule: &Auth, cx: &mut Context<'_>) -> Result<(), Stop> {
     let verdict = judge(rule, cx).await;
@@ -27,8 +27,13 @@ pub(super) async fn check(rule: &Auth, cx: &mut Context<'_>) -> Result<(), Stop>
 
 /// The headers that the auth service has set.
 async fn judge(rule: &Auth, cx: &mut Context<'_>) -> Result<HeaderMap, Stop> {
-    let allowed = cx.route.route.filters.access().and_then(|access| access.allow.as_deref());
-    if rule.is_any_enough && is_in(allowed.unwrap_or_default(), cx.origin) {
+    let lists = || {
+        let filters = cx.route.route.filters.iter();
+        filters.filter_map(
+            |filter| if let Filter::Access(access) = filter { access.allow.as_deref() } else { None },
+        )
+    };
+    if rule.is_any_enough && lists().next().is_some() && lists().all(|allowed| is_in(allowed, cx.origin)) {
         return Ok(HeaderMap::new());
     }
     let mut refusal = None;

@@ -27,6 +27,8 @@ const MAX_WAIT: Duration = Duration::from_secs(10);
 static HASHERS: LazyLock<Semaphore> = LazyLock::new(|| {
     Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get).div_ceil(4))
 });
+/// For costly files, which would otherwise keep every other login waiting.
+static SLOW_HASHER: Semaphore = Semaphore::const_new(1);
 /// A client's address picks its line, and only the first in each waits for a hasher. So one who floods us with guesses
 /// delays another by one hash.
 static LINES: [Line; 256] =
@@ -65,7 +67,8 @@ async fn hash(users: &Arc<Users>, given: Login, line: &'static Line) -> Option<b
     if users.has_passed(&given) {
         return Some(true);
     }
-    let (hasher, users) = (HASHERS.acquire().await.ok()?, Arc::clone(users));
+    let hashers = if users.is_costly { &SLOW_HASHER } else { &*HASHERS };
+    let (hasher, users) = (hashers.acquire().await.ok()?, Arc::clone(users));
     let work = move || {
         // Held here, since the hash goes on even if the client leaves.
         let _turn = (front, hasher);

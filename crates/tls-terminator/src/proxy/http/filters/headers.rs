@@ -74,7 +74,9 @@ fn is_spelling(ours: &HeaderName, theirs: &str) -> bool {
 /// those into the headers.
 pub(crate) fn is_decided_by(route: &Route, name: &str) -> bool {
     route.filters.iter().any(|filter| match filter {
-        Filter::RequestHeaders(edits) => edits.touches(name) || is_misspelt(edits, name),
+        Filter::RequestHeaders(edits) | Filter::InputHeaders(edits) => {
+            edits.touches(name) || is_misspelt(edits, name)
+        }
         Filter::Withhold(names) => is_among(names, name),
         Filter::Auth(auth) => auth.external.as_ref().is_some_and(|external| is_among(&external.copied, name)),
         Filter::RequestId(rule) => is_spelling(&rule.header, name),

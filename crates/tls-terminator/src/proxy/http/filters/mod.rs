@@ -53,7 +53,7 @@ pub(crate) async fn on_request(cx: &mut Context<'_>) -> Result<(), Stop> {
             Filter::Gzip(_) => gzip::note_wishes(cx),
             Filter::Rewrite(rule) => rewrite::apply(cx, |path, query| rule.apply(path, query))?,
             Filter::PrefixRewrite(rule) => rewrite::apply(cx, |path, query| rule.apply(path, query))?,
-            Filter::RequestHeaders(edits) => headers::edit_request(edits, cx),
+            Filter::RequestHeaders(edits) | Filter::InputHeaders(edits) => headers::edit_request(edits, cx),
             Filter::ErrorPages(_) | Filter::Mirror(_) | Filter::Hsts(_) | Filter::ResponseHeaders(_) => {}
         }
     }
