@@ -65,7 +65,7 @@ impl Drop for Pair<'_> {
 
 async fn connect(upstream: Near<Upstream>, client: &Client) -> io::Result<(Socket, Lease, BytesMut)> {
     let preface = upstream.spec.send_proxy.map(|version| client.proxy_header(version)).transpose()?;
-    let (socket, lease) = upstream.connect().await?;
+    let (socket, lease) = upstream.connect(async |socket| Ok(socket)).await?;
     Ok((socket, lease, Bytes::from(preface.unwrap_or_default()).into()))
 }
 

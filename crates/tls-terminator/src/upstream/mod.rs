@@ -101,14 +101,17 @@ impl Upstream {
         Arc::new(Self { spec, endpoints, turns: [Turn::new(), Turn::new()], queue, shares: Vec::new() })
     }
 
-    /// Connects to the first of the [`candidates`](Self::candidates) that answers.
-    pub(crate) async fn connect(&self) -> io::Result<(Socket, Lease)> {
+    /// Connects to the first of the [`candidates`](Self::candidates) that answers, and with which `prepare` succeeds.
+    pub(crate) async fn connect<T>(
+        &self,
+        prepare: impl AsyncFn(Socket) -> io::Result<T>,
+    ) -> io::Result<(T, Lease)> {
         let mut deadline = None;
         while self.wait_for_room(&mut deadline).await {
             let mut failure = Some(io::Error::other("the upstream has no address"));
             for endpoint in self.candidates() {
                 failure = match self.lease(endpoint) {
-                    Some(lease) => match self.connect_to(endpoint).await {
+                    Some(lease) => match self.connect_through(endpoint, &prepare).await {
                         Ok(socket) => return Ok((socket, lease)),
                         Err(error) => Some(error),
                     },
@@ -168,8 +171,17 @@ impl Upstream {
 
     /// Connects within the timeout (`TimedOut` otherwise), and keeps the passive health record.
     pub(crate) async fn connect_to(&self, endpoint: &Endpoint) -> io::Result<Socket> {
+        self.connect_through(endpoint, &async |socket| Ok(socket)).await
+    }
+
+    async fn connect_through<T>(
+        &self,
+        endpoint: &Endpoint,
+        prepare: &impl AsyncFn(Socket) -> io::Result<T>,
+    ) -> io::Result<T> {
         static THROTTLE: Throttle = Throttle::new(10);
-        let result = endpoint.connect_within(self.spec.fence, self.spec.connect_timeout).await;
+        let connected = endpoint.connect_within(self.spec.fence, self.spec.connect_timeout).await;
+        let result = async { prepare(connected?).await }.await;
         match &result {
             Ok(_) => endpoint.note_success(),
             Err(error) if shortage::is_ours(error) => {
