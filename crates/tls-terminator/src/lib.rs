@@ -31,6 +31,7 @@ mod address;
 mod drain;
 #[cfg(any(test, fuzzing))]
 mod fuzz_input;
+mod guard;
 mod heap;
 mod log;
 mod metrics;

@@ -8,6 +8,7 @@ use arc_swap::ArcSwap;
 use ipnet::IpNet;
 
 use crate::address::Address;
+use crate::guard::Guard;
 use crate::names::NameMap;
 use crate::route::Router;
 use crate::tls::{Acceptor, Dated, Identity, TicketKeys};
@@ -53,6 +54,8 @@ pub(crate) struct Listener {
     pub(crate) passthrough: NameMap<Option<Arc<Upstream>>>,
     /// Peers in these networks must send a PROXY protocol header; no other may.
     pub(crate) accept_proxy: Vec<IpNet>,
+    /// Judged once any PROXY header has said who the client is.
+    pub(crate) guard: Guard,
     pub(crate) timeouts: Timeouts,
     pub(crate) access_log: bool,
     /// If its address cannot be bound, the rest of the snapshot is served all the same.
@@ -61,15 +64,15 @@ pub(crate) struct Listener {
 
 impl Listener {
     pub(crate) fn new(name: String, address: Address, tls: Option<Acceptor>, service: Service) -> Self {
-        let (passthrough, accept_proxy, timeouts) = Default::default();
         Self {
             name,
             address,
             tls,
             service,
-            passthrough,
-            accept_proxy,
-            timeouts,
+            passthrough: NameMap::default(),
+            accept_proxy: Vec::new(),
+            guard: Guard::default(),
+            timeouts: Timeouts::default(),
             access_log: false,
             is_optional: false,
         }

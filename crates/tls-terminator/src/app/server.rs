@@ -102,10 +102,7 @@ impl Server {
                 open.front.metrics.store(metrics);
                 self.sockets.open.insert(key, open);
             } else if let Some((socket, duplicates)) = bound.remove(&key) {
-                let front = Arc::new(Front {
-                    listener: Arc::new(Arc::clone(listener).into()),
-                    metrics: metrics.into(),
-                });
+                let front = Front::new(Arc::clone(listener), metrics);
                 let stop = watch::Sender::new(());
                 self.workers.accept(duplicates, &front, &stop);
                 tracing::info!(listener = listener.name, address = %socket.address, "listening");

@@ -11,6 +11,7 @@ const HEADINGS: &[(&str, &[Group])] = &[
     ("Listener", &[schema::CONFIG, schema::LISTENER]),
     ("Certificates and TLS", &[schema::CERTIFICATE, schema::TLS]),
     ("Upstream", &[schema::UPSTREAM, schema::GROUP]),
+    ("Client addresses", &[schema::ACCESS, schema::PER_ADDRESS]),
     ("Client certificates", &[schema::CLIENT]),
     ("HTTP mode", &[schema::HTTP, schema::BACKEND, schema::ROUTING]),
     ("Process", &[schema::PROCESS]),

@@ -59,7 +59,7 @@ fn measure(table: &mut Section) -> Result<Measure, Error> {
 }
 
 /// `10/s`, nginx's `10r/s`, or `100/15m`.
-fn rate(text: &str) -> Result<f64, String> {
+pub(super) fn rate(text: &str) -> Result<f64, String> {
     let parse = || {
         let (count, period) = text.split_once('/')?;
         let count = values::number(1..=MAX_COUNT)(count.trim().trim_end_matches('r')).ok()?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::clients::Clients;
 use super::loader::Loader;
 use super::section::{Place, Section};
-use super::{Error, schema, values};
+use super::{Error, guard, schema, values};
 use crate::address::Address;
 use crate::names::NameMap;
 use crate::snapshot::{HTTP_PROTOCOLS, Listener, Service};
@@ -42,6 +42,7 @@ impl Loader<'_> {
                 "it is for HTTP mode, and the mode is tcp",
             )?;
         }
+        let guard = guard::read(&mut section, &address, mode == Mode::Tcp)?;
         let is_plain = section.switch("plain")?;
         if is_plain {
             let why = "a plain listener has no TLS";
@@ -84,7 +85,7 @@ impl Loader<'_> {
             tls = Some(self.acceptor(&mut section, spec, &identities, mode)?);
         }
 
-        let mut listener = Listener { passthrough, ..Listener::new(name, address, tls, service) };
+        let mut listener = Listener { passthrough, guard, ..Listener::new(name, address, tls, service) };
         listener.accept_proxy = section.list("accept_proxy", values::network)?;
         section.set("handshake_timeout", &mut listener.timeouts.handshake, values::timeout)?;
         section.set("idle_timeout", &mut listener.timeouts.idle, values::timeout)?;

@@ -13,6 +13,7 @@ mod directory;
 mod document;
 mod files;
 mod flags;
+mod guard;
 mod limits;
 mod listener;
 mod loader;

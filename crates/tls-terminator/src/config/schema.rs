@@ -44,12 +44,24 @@ const fn key(name: &'static str, shape: Shape) -> Key {
 
 pub(super) const FILE: Groups =
     &[PROCESS, &[key("listener", Tables(LISTENER_TABLE)), key("upstream", NamedTables(UPSTREAM_TABLE))]];
-pub(super) const LISTENER_TABLE: Groups =
-    &[LISTENER, UPSTREAM, CERTIFICATE, TLS, CLIENT, GROUP, HTTP, ROUTING, FILTERS, BACKEND];
+pub(super) const LISTENER_TABLE: Groups = &[
+    LISTENER,
+    ACCESS,
+    PER_ADDRESS,
+    UPSTREAM,
+    CERTIFICATE,
+    TLS,
+    CLIENT,
+    GROUP,
+    HTTP,
+    ROUTING,
+    FILTERS,
+    BACKEND,
+];
 const UPSTREAM_TABLE: Groups = &[&[key("addresses", List)], GROUP, BACKEND];
 const HOST_TABLE: Groups =
     &[&[key("names", List), key("passthrough", Switch)], UPSTREAM, GROUP, BACKEND, CLIENT];
-const ROUTE_TABLE: Groups = &[ROUTE, PAGE, UPSTREAM, GROUP, BACKEND, ROUTING, FILTERS];
+const ROUTE_TABLE: Groups = &[ROUTE, PAGE, ACCESS, UPSTREAM, GROUP, BACKEND, ROUTING, FILTERS];
 const BACKEND_TABLE: Groups = &[&[key("weight", One)], UPSTREAM, GROUP, BACKEND];
 
 pub(super) const CONFIG: Group =
@@ -90,6 +102,20 @@ pub(super) const LISTENER: Group = &[
     key("name", One),
     key("passthrough", Switch),
     key("host", Tables(HOST_TABLE)),
+];
+
+#[rustfmt::skip]
+pub(super) const ACCESS: Group = &[
+    flag("allow_from", List, "CIDR", "Other clients are closed at once, or in HTTP mode get 403"),
+    flag("deny_from", List, "CIDR", "So are these clients"),
+];
+
+#[rustfmt::skip]
+pub(super) const PER_ADDRESS: Group = &[
+    flag("max_connections_per_address", One, "N", "Open connections of one client address [default: unlimited]"),
+    flag("handshake_rate_per_address", One, "RATE", "Its new connections, such as 20/s [default: unlimited]"),
+    flag("handshake_burst_per_address", One, "N", "How many may come at once [default: a second's, or 10]"),
+    flag("per_address_exempt", List, "CIDR", "These clients have no such limits"),
 ];
 
 pub(super) const UPSTREAM: Group =
@@ -256,8 +282,6 @@ pub(super) const FILTERS: Group = &[
 #[rustfmt::skip]
 pub(super) const ROUTING: Group = &[
     switch("redirect_to_https", "With --plain, answer 308"),
-    flag("allow_from", List, "CIDR", "Other clients get 403"),
-    flag("deny_from", List, "CIDR", "These clients get 403"),
     flag("max_body_size", One, "SIZE", "A longer request body gets 413 [default: unlimited]"),
     flag("read_timeout", One, "TIME", "How long the upstream may be silent [default: 60s]"),
     flag("send_timeout", One, "TIME", "How long the upstream may take no body [default: 60s]"),

@@ -11,6 +11,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::bind::Incoming;
 use super::limits::Permit;
+use super::shares::Share;
 use super::{Front, Worker};
 use crate::log::Throttle;
 use crate::metrics::ListenerMetrics;
@@ -26,6 +27,7 @@ use crate::upstream::Upstream;
 /// An unfinished ClientHello counts as a handshake in progress only once it is longer than this, so that
 /// slow ones keep nobody out, and large ones cannot fill the memory.
 const USUAL_HELLO: usize = 4096;
+const DENIED: &str = "address_denied";
 const PLAIN_HTTP_REPLY: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Length: 24\r\n\
     Content-Type: text/plain\r\n\r\nThis port speaks HTTPS.\n";
 
@@ -41,6 +43,20 @@ struct Opened {
     client: Client,
     /// `None` in HTTP mode, where each request has its own.
     route: Option<tcp::Route>,
+    _share: Option<Share>,
+}
+
+/// Why a client is not proxied.
+enum Ending {
+    /// For its address, with the reason's name.
+    Refused(&'static str),
+    Failed(Failure),
+}
+
+impl<T: Into<Failure>> From<T> for Ending {
+    fn from(failure: T) -> Self {
+        Self::Failed(failure.into())
+    }
 }
 
 struct OpenConnection(Near<ListenerMetrics>);
@@ -89,30 +105,46 @@ async fn open(
     let socket = incoming.register().inspect_err(|_| metrics.count_refusal("internal")).ok()?;
     let listener = near::handle(&front.listener.load());
     let ends = peer.zip(local.or_else(|| socket.local_address())).map(|(peer, local)| Ends { peer, local });
+    let (server_name, share, has_spoken) = Default::default();
     let mut opening =
-        Opening { listener: &listener, metrics, worker, ends, server_name: None, has_spoken: false };
+        Opening { front, listener: &listener, metrics, worker, ends, server_name, share, has_spoken };
     let opened = tokio::time::timeout(listener.timeouts.handshake, opening.run(socket)).await;
-    let opened = opened.unwrap_or_else(|_| Err(Failure::new(Reason::Timeout, "the handshake took too long")));
-    opened.inspect_err(|failure| opening.report(failure)).ok().map(Box::new)
+    let too_long = || Failure::new(Reason::Timeout, "the handshake took too long");
+    match opened.unwrap_or_else(|_| Err(too_long().into())) {
+        Ok(opened) => return Some(Box::new(opened)),
+        Err(Ending::Refused(reason)) => opening.report_refusal(reason),
+        Err(Ending::Failed(failure)) => opening.report(&failure),
+    }
+    None
 }
 
 /// What is known of a client so far, which is what a failure is logged with.
 struct Opening<'a> {
+    front: &'a Front,
     listener: &'a Listener,
     metrics: &'a Near<ListenerMetrics>,
     worker: &'a Worker,
     ends: Option<Ends>,
     server_name: Option<Box<str>>,
+    share: Option<Share>,
     has_spoken: bool,
 }
 
 impl<'a> Opening<'a> {
-    async fn run(&mut self, mut socket: Socket) -> Result<Opened, Failure> {
+    async fn run(&mut self, mut socket: Socket) -> Result<Opened, Ending> {
         let started = Instant::now();
         let listener = self.listener;
         let mut received = BytesMut::new();
         if self.expects_proxy_header() {
             self.ends = read_proxy_header(&mut socket, &mut received).await?.or(self.ends);
+        }
+        let (guard, client) = (&listener.guard, self.ends.map(|ends| ends.peer.ip()));
+        if guard.denies(client) || !guard.allows(client) {
+            return Err(Ending::Refused(DENIED));
+        }
+        if let Some(client) = client.filter(|client| guard.limits(*client)) {
+            let share = self.front.shares.take(client, guard, started);
+            self.share = share.map_err(|excess| Ending::Refused(excess.name()))?;
         }
         let Some(acceptor) = &listener.tls else {
             return Ok(self.opened(Transport::Plain(socket, received), None, self.upstream()?));
@@ -127,9 +159,8 @@ impl<'a> Opening<'a> {
             Ok(upstream) if acceptor.has_certificate_for(name) => upstream,
             refused => {
                 let _ = socket.write_all(tls::UNRECOGNIZED_NAME_ALERT).await;
-                return Err(refused
-                    .err()
-                    .unwrap_or(Failure::new(Reason::UnknownName, "no certificate for this name")));
+                let no_certificate = Failure::new(Reason::UnknownName, "no certificate for this name");
+                return Err(refused.err().unwrap_or(no_certificate).into());
             }
         };
         let reached = self.ends.map(|ends| ends.local.ip());
@@ -188,7 +219,7 @@ impl<'a> Opening<'a> {
     }
 
     fn opened(
-        &self,
+        &mut self,
         transport: Transport,
         tls: Option<tls::Negotiated>,
         upstream: Option<&Arc<Upstream>>,
@@ -202,6 +233,21 @@ impl<'a> Opening<'a> {
                 idle_timeout: listener.timeouts.idle,
                 access_log: listener.access_log.then(|| (listener.name.clone(), self.server_name.clone())),
             }),
+            _share: self.share.take(),
+        }
+    }
+
+    fn report_refusal(&self, reason: &'static str) {
+        static THROTTLE: Throttle = Throttle::new(10);
+        self.metrics.count_refusal(reason);
+        if let Some(suppressed) = THROTTLE.admit() {
+            tracing::warn!(
+                listener = self.listener.name,
+                peer = proxy::peer_text(self.ends),
+                reason,
+                suppressed = (suppressed > 0).then_some(suppressed),
+                "connection refused"
+            );
         }
     }
 

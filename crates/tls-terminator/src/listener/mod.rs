@@ -4,6 +4,7 @@ mod accept;
 mod bind;
 mod connection;
 mod limits;
+mod shares;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,15 +16,24 @@ pub(crate) use self::accept::{Inbox, Inboxes, accept, receive};
 pub(crate) use self::bind::{Binder, Duplicate, Listening, ListeningSocket};
 pub(crate) use self::limits::Admission;
 use self::limits::Handshakes;
+use self::shares::Shares;
 use crate::metrics::{ListenerMetrics, METRICS};
 use crate::proxy::http;
-use crate::snapshot::LiveListener;
+use crate::snapshot::{Listener, LiveListener};
 use crate::tls;
 
 /// A listener with its metrics, as connections see it. A reload swaps what is inside.
 pub(crate) struct Front {
     pub(crate) listener: LiveListener,
     pub(crate) metrics: ArcSwap<ListenerMetrics>,
+    shares: Shares,
+}
+
+impl Front {
+    pub(crate) fn new(listener: Arc<Listener>, metrics: Arc<ListenerMetrics>) -> Arc<Self> {
+        let shares = Shares::default();
+        Arc::new(Self { listener: Arc::new(listener.into()), metrics: metrics.into(), shares })
+    }
 }
 
 /// What the connections of one worker thread share.
