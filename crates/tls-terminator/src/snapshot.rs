@@ -12,7 +12,7 @@ use crate::guard::Guard;
 use crate::names::NameMap;
 use crate::route::Router;
 use crate::tls::{Acceptor, Dated, Identity, TicketKeys};
-use crate::upstream::Upstream;
+use crate::upstream::{BackendTls, Upstream};
 
 /// The ALPN names of what [`Service::Http`] speaks, best first.
 pub(crate) const HTTP_PROTOCOLS: [&str; 3] = ["h2", "http/1.1", "http/1.0"];
@@ -50,6 +50,8 @@ pub(crate) struct Listener {
     /// `None` for a plain listener.
     pub(crate) tls: Option<Acceptor>,
     pub(crate) service: Service,
+    /// In TCP mode, the TLS that each name's upstream is spoken to with.
+    pub(crate) upstream_tls: NameMap<Option<Arc<BackendTls>>>,
     /// Names whose TLS is relayed untouched. `None` terminates a name that a wildcard would pass on.
     pub(crate) passthrough: NameMap<Option<Arc<Upstream>>>,
     /// Peers in these networks must send a PROXY protocol header; no other may.
@@ -69,6 +71,7 @@ impl Listener {
             address,
             tls,
             service,
+            upstream_tls: NameMap::default(),
             passthrough: NameMap::default(),
             accept_proxy: Vec::new(),
             guard: Guard::default(),

@@ -43,16 +43,17 @@ impl Socket {
         }
     }
 
+    pub(crate) fn peer_address(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Tcp(stream) => stream.peer_addr().ok().map(canonical),
+            Self::Unix(_) => None,
+        }
+    }
+
     /// Whether the peer is known to have sent its last byte. It costs no system call.
     pub(crate) fn has_peer_finished(&self) -> bool {
         let ready = either!(self, stream => stream.ready(Interest::READABLE).now_or_never());
         matches!(ready, Some(Ok(ready)) if ready.is_read_closed())
-    }
-
-    /// Ends the connection so that the peer sees a failure, not an end of stream.
-    pub(crate) async fn abort(&self) {
-        grace_before_reset(|| self.has_unsent()).await;
-        self.reset_on_close();
     }
 
     /// Lets a reader wait without first making room for what it will read.

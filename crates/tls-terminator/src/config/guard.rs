@@ -36,3 +36,16 @@ pub(super) fn read(section: &mut Section, address: &Address, takes_lists: bool) 
     }
     Ok(guard)
 }
+
+/// For a plain listener that leads to a TLS upstream, and has no list of who may use it.
+pub(super) fn demand_loopback(section: &Section, address: &Address) -> Result<(), Error> {
+    match address {
+        Address::Unix(_) => Ok(()),
+        Address::Ip(address) if address.ip().to_canonical().is_loopback() => Ok(()),
+        Address::Host { name, .. } if name == "localhost" => Ok(()),
+        _ => Err(section.error(format_args!(
+            "whoever connects to {address} would reach the upstream as us; listen on 127.0.0.1, or give {}",
+            section.spell("allow_from")
+        ))),
+    }
+}

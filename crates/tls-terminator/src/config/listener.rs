@@ -62,14 +62,22 @@ impl Loader<'_> {
         let passes_all =
             hosts.iter().all(|host| host.is_passthrough) && (passes_the_rest || !hosts.is_empty());
 
+        let mut upstream_tls = NameMap::default();
         let service = match mode {
-            Mode::Tcp => Service::Tcp(self.relays(&mut section, &name, &mut hosts, &client_auth)?),
+            Mode::Tcp => {
+                let relays;
+                (relays, upstream_tls) = self.relays(&mut section, &name, &mut hosts, &client_auth)?;
+                Service::Tcp(relays)
+            }
             Mode::Http => {
                 Service::Http(self.router(&mut section, &name, &mut hosts, &client_auth, is_plain)?.into())
             }
         };
         if !passes_all && matches!(&service, Service::Tcp(relays) if relays.values().next().is_none()) {
             return Err(section.missing("upstream"));
+        }
+        if is_plain && upstream_tls.values().any(Option::is_some) && guard.allow.is_none() {
+            guard::demand_loopback(&section, &address)?;
         }
         let terminates = !passes_all || matches!(&service, Service::Tcp(relays) if relays.default.is_some());
         let mut tls = None;
@@ -85,7 +93,8 @@ impl Loader<'_> {
             tls = Some(self.acceptor(&mut section, spec, &identities, mode)?);
         }
 
-        let mut listener = Listener { passthrough, guard, ..Listener::new(name, address, tls, service) };
+        let mut listener =
+            Listener { upstream_tls, passthrough, guard, ..Listener::new(name, address, tls, service) };
         listener.accept_proxy = section.list("accept_proxy", values::network)?;
         section.set("handshake_timeout", &mut listener.timeouts.handshake, values::timeout)?;
         section.set("idle_timeout", &mut listener.timeouts.idle, values::timeout)?;
@@ -150,8 +159,7 @@ impl Loader<'_> {
             Mode::Http if !HTTP_PROTOCOLS.contains(&protocol) => {
                 Err(format!("HTTP mode speaks {}, not {protocol:?}", HTTP_PROTOCOLS.join(", ")))
             }
-            _ if protocol.len() > usize::from(u8::MAX) => Err("a protocol has at most 255 bytes".to_owned()),
-            _ => Ok(protocol.to_owned()),
+            _ => values::protocol(protocol),
         })?;
         if mode == Mode::Http && spec.alpn.is_empty() {
             spec.alpn = HTTP_PROTOCOLS.map(str::to_owned).into();

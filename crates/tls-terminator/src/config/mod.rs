@@ -27,6 +27,7 @@ mod rules;
 mod schema;
 mod section;
 mod templates;
+mod upstream_tls;
 mod upstreams;
 mod values;
 

@@ -9,9 +9,10 @@ use super::loader::Loader;
 use super::section::Section;
 use crate::names::NameMap;
 use crate::tls::Fingerprint;
-use crate::upstream::Upstream;
+use crate::upstream::{BackendTls, Upstream};
 
 type Passthrough = NameMap<Option<Arc<Upstream>>>;
+type Relays = (NameMap<Arc<Upstream>>, NameMap<Option<Arc<BackendTls>>>);
 
 impl Loader<'_> {
     pub(super) fn passthrough(
@@ -28,7 +29,13 @@ impl Loader<'_> {
                      say client_auth = \"off\" here if that is meant",
                 ));
             }
-            self.relay_upstream(section, label)?.ok_or_else(|| section.missing("upstream"))
+            let backend = self.relay_upstream(section, label)?.ok_or_else(|| section.missing("upstream"))?;
+            match backend.tls {
+                Some(_) => {
+                    Err(section.error("passthrough relays the client's own TLS, and its upstream has ours"))
+                }
+                None => Ok(backend.upstream),
+            }
         };
         let mut passthrough = Passthrough::default();
         if section.switch("passthrough")? {
@@ -46,23 +53,25 @@ impl Loader<'_> {
         Ok(passthrough)
     }
 
-    /// TCP mode's upstreams. The client chooses the name, and the upstream is not told it. So an upstream is
-    /// only as guarded as the most open name that leads to it.
+    /// TCP mode's upstreams, and the TLS to each. The client chooses the name, and the upstream is not told it. So
+    /// an upstream is only as guarded as the most open name that leads to it.
     pub(super) fn relays(
         &mut self,
         section: &mut Section,
         listener: &str,
         hosts: &mut [Host],
         policies: &ClientPolicies,
-    ) -> Result<NameMap<Arc<Upstream>>, Error> {
+    ) -> Result<Relays, Error> {
         let policy = |name: Option<&str>| fingerprint(policies, name);
-        let mut relays = NameMap::new(self.relay_upstream(section, listener)?);
+        let (upstream, tls) = self.relay_upstream(section, listener)?.map(|it| (it.upstream, it.tls)).unzip();
+        let (mut relays, mut tls) = (NameMap::new(upstream), NameMap::new(tls));
         // For each name, the policy of the name that its upstream was given for.
         let mut guards = NameMap::new(relays.default.as_ref().map(|_| policy(None)));
         for host in hosts.iter_mut().filter(|host| !host.is_passthrough) {
-            let Some(upstream) = self.relay_upstream(&mut host.section, &host.label)? else { continue };
+            let Some(backend) = self.relay_upstream(&mut host.section, &host.label)? else { continue };
             for name in &host.names {
-                relays.insert(name, Arc::clone(&upstream));
+                relays.insert(name, Arc::clone(&backend.upstream));
+                tls.insert(name, backend.tls.clone());
                 guards.insert(name, policy(Some(name)));
             }
         }
@@ -83,7 +92,7 @@ impl Loader<'_> {
         }
         let uses = names.into_iter().filter_map(|name| Some((name, &**relays.get(name)?)));
         self.warn_about_shared_addresses(listener, policies, uses);
-        Ok(relays)
+        Ok((relays, tls))
     }
 
     /// `uses` pairs each name with an upstream that it leads to. `None` is the names without settings.

@@ -60,7 +60,7 @@ impl Loader<'_> {
         if let Some(known) = self.remotes.get(&name) {
             return Ok(known.clone());
         }
-        let tls = schema::BACKEND.iter().filter(|key| key.name == "upstream_tls");
+        let tls = schema::UPSTREAM_TLS.iter().filter(|key| key.name == "upstream_tls");
         let fields =
             tls.map(|key| Field { key, values: vec![is_tls.to_string()], ..field.clone() }).collect();
         let mut section = Section { place: field.place.clone(), fields, ..Section::default() };

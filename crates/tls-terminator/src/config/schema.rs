@@ -58,11 +58,11 @@ pub(super) const LISTENER_TABLE: Groups = &[
     FILTERS,
     BACKEND,
 ];
-const UPSTREAM_TABLE: Groups = &[&[key("addresses", List)], GROUP, BACKEND];
+const UPSTREAM_TABLE: Groups = &[&[key("addresses", List)], GROUP, UPSTREAM_TLS, BACKEND];
 const HOST_TABLE: Groups =
-    &[&[key("names", List), key("passthrough", Switch)], UPSTREAM, GROUP, BACKEND, CLIENT];
-const ROUTE_TABLE: Groups = &[ROUTE, PAGE, ACCESS, UPSTREAM, GROUP, BACKEND, ROUTING, FILTERS];
-const BACKEND_TABLE: Groups = &[&[key("weight", One)], UPSTREAM, GROUP, BACKEND];
+    &[&[key("names", List), key("passthrough", Switch)], UPSTREAM, GROUP, UPSTREAM_TLS, BACKEND, CLIENT];
+const ROUTE_TABLE: Groups = &[ROUTE, PAGE, ACCESS, UPSTREAM, GROUP, UPSTREAM_TLS, BACKEND, ROUTING, FILTERS];
+const BACKEND_TABLE: Groups = &[&[key("weight", One)], UPSTREAM, GROUP, UPSTREAM_TLS, BACKEND];
 
 pub(super) const CONFIG: Group =
     &[flag("config", One, "FILE", "A TOML file, in place of a listener's flags")];
@@ -95,6 +95,7 @@ pub(super) const PROCESS: Group = &[
 pub(super) const LISTENER: Group = &[
     flag("listen", One, "ADDR", "Where to accept connections: HOST:PORT, :PORT or unix:PATH"),
     flag("mode", One, "NAME", "tcp or http [default: tcp]"),
+    switch("plain", "Take connections without TLS"),
     flag("accept_proxy", List, "CIDR", "Peers in these networks must send a PROXY protocol header"),
     flag("handshake_timeout", One, "TIME", "From accepting to the end of the handshake [default: 10s]"),
     flag("idle_timeout", One, "TIME", "How long a relayed connection may be silent [default: 1h]"),
@@ -173,10 +174,8 @@ pub(super) const GROUP: Group = &[
     flag("health_fall", One, "N", "Failures that take it out [default: 3]"),
 ];
 
-/// Of how HTTP mode speaks to such a group.
 #[rustfmt::skip]
-pub(super) const BACKEND: Group = &[
-    flag("upstream_protocol", One, "NAME", "http1 or http2 [default: http1]"),
+pub(super) const UPSTREAM_TLS: Group = &[
     switch("upstream_tls", "Use TLS to the upstream, and verify it"),
     flag("upstream_ca", Files, "FILE", "The CAs to verify it with [default: the system's]"),
     flag("upstream_server_name", One, "NAME", "The name to verify [default: the address's host]"),
@@ -184,6 +183,13 @@ pub(super) const BACKEND: Group = &[
     flag("upstream_allow_uri", List, "URI", "Or one of these URIs, such as a SPIFFE ID"),
     flag("upstream_cert", One, "FILE", "A client certificate to show the upstream"),
     flag("upstream_key", One, "FILE", "Its private key [default: in the certificate's file]"),
+    flag("upstream_alpn", List, "PROTOCOL", "In TCP mode, the application protocols to offer it"),
+];
+
+/// Of how HTTP mode speaks to such a group.
+#[rustfmt::skip]
+pub(super) const BACKEND: Group = &[
+    flag("upstream_protocol", One, "NAME", "http1 or http2 [default: http1]"),
     key("hash_by", One),
     key("affinity_cookie", One),
     key("affinity_path", One),
@@ -193,7 +199,6 @@ pub(super) const BACKEND: Group = &[
 
 #[rustfmt::skip]
 pub(super) const HTTP: Group = &[
-    switch("plain", "Speak HTTP without TLS"),
     flag("https_port", One, "PORT", "The port that redirects lead to [default: 443]"),
     flag("trusted_proxies", List, "CIDR", "Peers whose forwarding headers are believed"),
     switch("early_data", "Take safe requests as TLS 1.3 early data"),

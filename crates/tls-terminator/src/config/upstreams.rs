@@ -4,15 +4,11 @@ use std::sync::Arc;
 
 use http::uri::{Authority, PathAndQuery};
 
-use super::clients::uri_pattern;
-use super::files::{LARGE_FILE, digest_of};
 use super::loader::Loader;
 use super::section::{Field, Section};
 use super::{Error, schema, values};
 use crate::address::Address;
 use crate::route::{Affinity, Backend, BackendTls, Protocol};
-use crate::tls::files::{Role, Trust};
-use crate::tls::{Connector, PeerName};
 use crate::upstream::{HealthCheck, Question, Upstream, UpstreamSpec};
 
 /// For failures or passes in a row.
@@ -20,7 +16,7 @@ const MAX_STREAK: u32 = 1_000_000;
 /// Of a gRPC service's name, in a health check.
 const MAX_SERVICE: usize = 127;
 const MAX_CONNS: usize = 1_000_000;
-const OWN_SETTINGS: &[schema::Group] = &[schema::GROUP, schema::BACKEND];
+const OWN_SETTINGS: &[schema::Group] = &[schema::GROUP, schema::UPSTREAM_TLS, schema::BACKEND];
 
 impl Loader<'_> {
     pub(super) fn name_upstream(&mut self, mut table: Section) -> Result<(), Error> {
@@ -36,23 +32,31 @@ impl Loader<'_> {
         &mut self,
         section: &mut Section,
         name: &str,
-    ) -> Result<Option<Arc<Upstream>>, Error> {
+    ) -> Result<Option<Backend>, Error> {
         const WHY: &str = "it is for HTTP mode, and these connections are relayed as they are";
         section.refuse_groups(&[schema::BACKEND], WHY)?;
-        match self.backend(section, name)? {
+        match self.upstream(section, name)? {
             Some(Backend { upstream, affinity: Some(_), .. }) => {
                 Err(section.error(format_args!("upstream {:?} has affinity: {WHY}", upstream.spec.name)))
             }
-            Some(Backend { upstream, tls: None, protocol: Protocol::Http1, .. }) => Ok(Some(upstream)),
-            Some(Backend { upstream, .. }) => {
-                Err(section.error(format_args!("upstream {:?} has TLS or HTTP/2: {WHY}", upstream.spec.name)))
+            Some(Backend { upstream, protocol: Protocol::Http2, .. }) => {
+                Err(section.error(format_args!("upstream {:?} has HTTP/2: {WHY}", upstream.spec.name)))
             }
-            None => Ok(None),
+            backend => Ok(backend),
         }
     }
 
     /// The section's `upstream`, to send requests to.
     pub(super) fn backend(&mut self, section: &mut Section, name: &str) -> Result<Option<Backend>, Error> {
+        let backend = self.upstream(section, name)?;
+        if backend.iter().flat_map(|backend| &backend.tls).any(|tls| !tls.connector.protocols().is_empty()) {
+            let (alpn, protocol) = (section.spell("upstream_alpn"), section.spell("upstream_protocol"));
+            return Err(section.error(format_args!("{alpn} is for TCP mode; HTTP mode goes by {protocol}")));
+        }
+        Ok(backend)
+    }
+
+    fn upstream(&mut self, section: &mut Section, name: &str) -> Result<Option<Backend>, Error> {
         let Some(field) = section.take("upstream") else {
             let why = format_args!("it needs {} beside it", section.spell("upstream"));
             return section.refuse_groups(OWN_SETTINGS, why).map(|()| None);
@@ -136,61 +140,6 @@ impl Loader<'_> {
         attributes.extend(same_site.map(|policy| format!("; SameSite={policy}")));
         Ok(Some(Affinity::Cookie { name, attributes }))
     }
-
-    fn backend_tls(
-        &mut self,
-        section: &mut Section,
-        addresses: &[Address],
-    ) -> Result<Option<Arc<BackendTls>>, Error> {
-        let has_ca = section.has("upstream_ca");
-        if !section.get("upstream_tls", values::switch)?.unwrap_or(has_ca || section.has("upstream_cert")) {
-            let why = format_args!("it needs {}", section.spell("upstream_tls"));
-            section.refuse(&["upstream_allow_dns", "upstream_allow_uri"], why)?;
-            return section
-                .refuse(&["upstream_ca", "upstream_server_name", "upstream_cert", "upstream_key"], why)
-                .map(|()| None);
-        }
-        let server_name =
-            section.get("upstream_server_name", server_name)?.or_else(|| common_host(addresses));
-        let expected = expected_names(section)?;
-        let server_name = server_name.or_else(|| (!expected.is_empty()).then(String::new));
-        let server_name = server_name.ok_or_else(|| section.missing("upstream_server_name"))?;
-        let ca = has_ca.then(|| section.require("upstream_ca")).transpose()?;
-        let ca_files = ca.as_ref().map_or(Ok(Vec::new()), |ca| self.cache.disk.open_all(ca, LARGE_FILE))?;
-        let identity = self.upstream_identity(section)?;
-        let slot = format!(
-            "{:?}",
-            (
-                &server_name,
-                &expected,
-                ca.as_ref().map(Field::paths),
-                identity.as_ref().map(|own| &own.origin)
-            )
-        );
-        // While its files are the same, so is the `Arc`; and the memo keeps the old one's address from being taken.
-        let shown = digest_of(identity.iter().map(|own| Arc::as_ptr(own).addr().to_le_bytes()));
-        let from = digest_of(ca_files.iter().map(|file| file.digest).chain([shown]));
-        let make = || {
-            let mut trust = Trust::default();
-            for (file, ca) in ca_files.into_iter().zip(ca.iter().cycle()) {
-                file.add_to(&mut trust, ca, Role::Authorities)?;
-            }
-            let connector = Connector::new(trust.authorities)
-                .map_err(|cause| section.error(format_args!("{}: {cause}", section.spell("upstream_tls"))))?;
-            let connector = connector.presenting(identity).expecting(expected);
-            Ok((Arc::new(BackendTls { connector, server_name }), trust.dates))
-        };
-        let (tls, dates) = self.cache.backend_tls.get(slot, from, make)?;
-        self.snapshot.dates.extend(dates);
-        Ok(Some(tls))
-    }
-}
-
-fn expected_names(section: &mut Section) -> Result<Vec<PeerName>, Error> {
-    let uri = |uri: String| if uri.ends_with("/*") { PeerName::UriUnder(uri) } else { PeerName::Uri(uri) };
-    let mut names = section.list("upstream_allow_dns", |text| values::host(text).map(PeerName::Dns))?;
-    names.extend(section.list("upstream_allow_uri", |text| uri_pattern(text).map(uri))?);
-    Ok(names)
 }
 
 fn distinct(field: &Field, others: &[Address]) -> Result<Vec<Address>, Error> {
@@ -246,23 +195,4 @@ fn question(text: &str, protocol: Protocol) -> Result<Question, String> {
     } else {
         Ok(Question::Grpc(service.to_owned()))
     }
-}
-
-fn server_name(text: &str) -> Result<String, String> {
-    match text.parse::<std::net::IpAddr>() {
-        Ok(_) => Ok(text.to_owned()),
-        Err(_) if text.contains('*') => Err(format!("{text:?} is a pattern, not one name")),
-        Err(_) => values::host(text),
-    }
-}
-
-fn common_host(addresses: &[Address]) -> Option<String> {
-    let mut hosts = addresses.iter().map(|address| match address {
-        Address::Ip(address) => Some(address.ip().to_string()),
-        Address::Host { name, .. } => Some(name.trim_end_matches('.').to_owned()),
-        Address::Port(_) => Some("localhost".to_owned()),
-        Address::Unix(_) => None,
-    });
-    let first = hosts.next()?;
-    hosts.all(|host| host == first).then_some(first)?
 }

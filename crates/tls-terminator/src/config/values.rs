@@ -139,6 +139,12 @@ pub(super) fn label(text: &str) -> Result<String, String> {
     is_valid.then(|| text.to_owned()).ok_or_else(refusal)
 }
 
+/// As ALPN names it.
+pub(super) fn protocol(text: &str) -> Result<String, String> {
+    let fits = text.len() <= usize::from(u8::MAX);
+    fits.then(|| text.to_owned()).ok_or_else(|| "a protocol has at most 255 bytes".to_owned())
+}
+
 pub(super) fn url_path(text: &str) -> Result<String, String> {
     let is_valid = text.starts_with('/') && text.bytes().all(|byte| byte.is_ascii_graphic());
     is_valid.then(|| text.to_owned()).ok_or_else(|| format!("{text:?} is not a URL path, such as /api"))

@@ -16,13 +16,12 @@ use super::{Front, Worker};
 use crate::log::Throttle;
 use crate::metrics::ListenerMetrics;
 use crate::near::{self, Near};
-use crate::proxy::{self, Client, Downstream, Transport, http, tcp};
+use crate::proxy::{self, Client, Destination, Downstream, Transport, http, tcp};
 use crate::proxy_protocol::{self, Ends};
 use crate::snapshot::{Listener, Service};
 use crate::socket::{Socket, consume, poll_append};
 use crate::tls::{self, ClientHello, Failure, Reason};
 use crate::turn;
-use crate::upstream::Upstream;
 
 /// An unfinished ClientHello counts as a handshake in progress only once it is longer than this, so that
 /// slow ones keep nobody out, and large ones cannot fill the memory.
@@ -130,7 +129,7 @@ struct Opening<'a> {
     has_spoken: bool,
 }
 
-impl<'a> Opening<'a> {
+impl Opening<'_> {
     async fn run(&mut self, mut socket: Socket) -> Result<Opened, Ending> {
         let started = Instant::now();
         let listener = self.listener;
@@ -147,16 +146,17 @@ impl<'a> Opening<'a> {
             self.share = share.map_err(|excess| Ending::Refused(excess.name()))?;
         }
         let Some(acceptor) = &listener.tls else {
-            return Ok(self.opened(Transport::Plain(socket, received), None, self.upstream()?));
+            return Ok(self.opened(Transport::Plain(socket, received), None, self.destination()?));
         };
         let hello = self.read_hello(&mut socket, &mut received).await?;
         turn::next().await;
         let name = hello.server_name.as_deref();
         if let Some(Some(upstream)) = listener.passthrough.get(name) {
-            return Ok(self.opened(Transport::Plain(socket, received), None, Some(upstream)));
+            let destination = Destination { upstream: near::handle(upstream.draw()), tls: None };
+            return Ok(self.opened(Transport::Plain(socket, received), None, Some(destination)));
         }
-        let upstream = match self.upstream() {
-            Ok(upstream) if acceptor.has_certificate_for(name) => upstream,
+        let destination = match self.destination() {
+            Ok(destination) if acceptor.has_certificate_for(name) => destination,
             refused => {
                 let _ = socket.write_all(tls::UNRECOGNIZED_NAME_ALERT).await;
                 let no_certificate = Failure::new(Reason::UnknownName, "no certificate for this name");
@@ -174,7 +174,7 @@ impl<'a> Opening<'a> {
         let (stream, negotiated) = self.within_limit(handshake).await?;
         turn::next().await;
         self.metrics.count_handshake(negotiated.is_tls13, negotiated.resumed, started.elapsed());
-        Ok(self.opened(Transport::Tls(stream), Some(negotiated), upstream))
+        Ok(self.opened(Transport::Tls(stream), Some(negotiated), destination))
     }
 
     /// A Unix socket has no network: its file's permissions say who is trusted.
@@ -222,14 +222,14 @@ impl<'a> Opening<'a> {
         &mut self,
         transport: Transport,
         tls: Option<tls::Negotiated>,
-        upstream: Option<&Arc<Upstream>>,
+        destination: Option<Destination>,
     ) -> Opened {
         let listener = self.listener;
         Opened {
             downstream: Downstream::new(transport, Arc::clone(self.metrics)),
             client: Client { ends: self.ends, tls },
-            route: upstream.map(|upstream| tcp::Route {
-                upstream: near::handle(upstream.draw()),
+            route: destination.map(|destination| tcp::Route {
+                destination,
                 idle_timeout: listener.timeouts.idle,
                 access_log: listener.access_log.then(|| (listener.name.clone(), self.server_name.clone())),
             }),
@@ -274,10 +274,14 @@ impl<'a> Opening<'a> {
     }
 
     /// The upstream for the client's name; `None` in HTTP mode.
-    fn upstream(&self) -> Result<Option<&'a Arc<Upstream>>, Failure> {
+    fn destination(&self) -> Result<Option<Destination>, Failure> {
         let Service::Tcp(upstreams) = &self.listener.service else { return Ok(None) };
-        let upstream = upstreams.get(self.server_name.as_deref());
-        upstream.map(Some).ok_or_else(|| Failure::new(Reason::UnknownName, "no upstream for this name"))
+        let name = self.server_name.as_deref();
+        let upstream = upstreams.get(name);
+        let upstream =
+            upstream.ok_or_else(|| Failure::new(Reason::UnknownName, "no upstream for this name"))?;
+        let tls = self.listener.upstream_tls.get(name).and_then(Option::as_ref);
+        Ok(Some(Destination { upstream: near::handle(upstream.draw()), tls: tls.map(near::handle) }))
     }
 }
 

@@ -20,6 +20,7 @@ pub(super) struct Flow {
     source: Source,
     /// Once the sink has failed, the source is read and dropped.
     pub(super) sink_error: Option<ErrorKind>,
+    pub(super) source_error: Option<io::Error>,
     /// The source's end of stream is really a failure.
     pub(super) distrusts_end: bool,
     pub(super) read: u64,
@@ -95,7 +96,9 @@ impl Flow {
                         self.moved += count as u64;
                     }
                     Poll::Ready(Err(error)) if is_an_end(error.kind()) => self.source = Source::Ended,
-                    Poll::Ready(Err(_)) => self.source = Source::Failed,
+                    Poll::Ready(Err(error)) => {
+                        (self.source, self.source_error) = (Source::Failed, Some(error))
+                    }
                     Poll::Pending => {
                         if flush {
                             let _ = self.on_sink(|| sink.as_mut().poll_flush(cx));

@@ -110,7 +110,13 @@ impl Probe {
         let request =
             Request::builder().header(HOST, self.host(endpoint)).header(USER_AGENT, "tls-terminator");
         let (request, body) = match question {
-            Question::Connect => return Ok(()),
+            Question::Connect => {
+                let Some(tls) = tls else { return Ok(()) };
+                let connecting = tls.connector.connect(socket, &tls.server_name, tls.connector.protocols());
+                // It may have closed already, which is no sign of ill health.
+                let _ = connecting.await?.0.shutdown().await;
+                return Ok(());
+            }
             Question::Path(path) if *protocol == Protocol::Http1 => {
                 (request.uri(path).header(CONNECTION, "close"), None)
             }

@@ -5,6 +5,7 @@ mod duplex;
 mod flow;
 mod health;
 pub(crate) mod http;
+mod link;
 mod relay;
 pub(crate) mod tcp;
 
@@ -12,6 +13,7 @@ use std::io;
 
 pub(crate) use self::downstream::{Downstream, Transport};
 pub(crate) use self::health::Monitor;
+pub(crate) use self::link::Destination;
 use crate::proxy_protocol::{self, Ends, TlsFields};
 use crate::tls;
 

@@ -1,7 +1,7 @@
 //! Copies bytes both ways, with back-pressure and half-closes, and says how it ended.
 
 use std::future::poll_fn;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -43,6 +43,7 @@ pub(super) struct Summary {
     pub(super) outcome: Outcome,
     pub(super) received: u64,
     pub(super) sent: u64,
+    pub(super) upstream_error: Option<io::Error>,
 }
 
 /// `preface` goes to the upstream first. Unless the outcome is `Closed`, the caller must abort.
@@ -84,7 +85,12 @@ pub(super) async fn relay(
     if outcome == Outcome::ClientFailed {
         let _ = Box::pin(timeout(ALERT_WAIT, relay.client.flush())).await;
     }
-    Summary { outcome, received: relay.up.read, sent: relay.down.read }
+    Summary {
+        outcome,
+        received: relay.up.read,
+        sent: relay.down.read,
+        upstream_error: relay.down.source_error,
+    }
 }
 
 struct Relay<'a> {

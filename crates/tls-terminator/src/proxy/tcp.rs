@@ -3,19 +3,19 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 
+use super::link::{Destination, Link};
 use super::relay::{Outcome, Summary, relay};
 use super::{Client, Downstream};
-use crate::log;
-use crate::near::Near;
+use crate::log::{self, Throttle};
 use crate::shortage;
-use crate::socket::Socket;
-use crate::upstream::{Lease, Upstream};
+use crate::socket::grace_before_reset;
+use crate::upstream::Lease;
 
 /// What a relayed connection keeps of its listener, so that it holds no old snapshot alive.
 pub(crate) struct Route {
-    pub(crate) upstream: Near<Upstream>,
+    pub(crate) destination: Destination,
     pub(crate) idle_timeout: Duration,
     /// The listener's name and the SNI name, if the listener has an access log.
     pub(crate) access_log: Option<(String, Option<Box<str>>)>,
@@ -23,20 +23,27 @@ pub(crate) struct Route {
 
 pub(crate) async fn serve(downstream: &mut Downstream, client: &Client, route: Route) {
     let started = Instant::now();
-    let Route { upstream, idle_timeout, access_log } = route;
-    let connected = Box::pin(connect(upstream, client)).await;
+    let Route { destination, idle_timeout, access_log } = route;
+    let has_tls = destination.tls.is_some();
+    let connected = Box::pin(connect(destination, client)).await;
     let is_short = connected.as_ref().is_err_and(shortage::is_ours);
     let (summary, lease) = match connected {
-        Ok((socket, lease, preface)) => {
-            let mut pair = Pair { downstream: &mut *downstream, socket, closed: false };
-            let summary = relay(pair.downstream, &mut pair.socket, preface, idle_timeout).await;
+        Ok((link, lease, preface)) => {
+            let mut pair = Pair { downstream: &mut *downstream, link, closed: false };
+            let summary = relay(pair.downstream, pair.link.get(), preface, idle_timeout).await;
             pair.closed = summary.outcome == Outcome::Closed;
             if summary.outcome == Outcome::ClientFailed {
-                Box::pin(pair.socket.abort()).await;
+                let link = &*pair.link.get();
+                Box::pin(grace_before_reset(|| link.has_unsent())).await;
+            }
+            if let Some(error) = summary.upstream_error.as_ref().filter(|_| has_tls) {
+                report_tls_failure(&lease, error);
             }
             (summary, Some(lease))
         }
-        Err(_) => (Summary { outcome: Outcome::UpstreamFailed, received: 0, sent: 0 }, None),
+        Err(_) => {
+            (Summary { outcome: Outcome::UpstreamFailed, received: 0, sent: 0, upstream_error: None }, None)
+        }
     };
     if let Some((listener, server_name)) = access_log {
         log_access(&listener, server_name.as_deref(), client, lease.as_ref(), is_short, &summary, started);
@@ -50,7 +57,7 @@ pub(crate) async fn serve(downstream: &mut Downstream, client: &Client, route: R
 /// Unless they closed in good order, both sides are reset: also when a drain's deadline drops them.
 struct Pair<'a> {
     downstream: &'a mut Downstream,
-    socket: Socket,
+    link: Link,
     closed: bool,
 }
 
@@ -58,15 +65,28 @@ impl Drop for Pair<'_> {
     fn drop(&mut self) {
         if !self.closed {
             self.downstream.reset_on_close();
-            self.socket.reset_on_close();
+            self.link.get().reset_on_close();
         }
     }
 }
 
-async fn connect(upstream: Near<Upstream>, client: &Client) -> io::Result<(Socket, Lease, BytesMut)> {
-    let preface = upstream.spec.send_proxy.map(|version| client.proxy_header(version)).transpose()?;
-    let (socket, lease) = upstream.connect(async |socket| Ok(socket)).await?;
-    Ok((socket, lease, Bytes::from(preface.unwrap_or_default()).into()))
+async fn connect(destination: Destination, client: &Client) -> io::Result<(Link, Lease, BytesMut)> {
+    let header = destination.header(client)?;
+    let link = async |socket| destination.link(socket, &header).await;
+    let ((link, preface), lease) = destination.upstream.connect(link).await?;
+    Ok((link, lease, preface))
+}
+
+/// In TLS 1.3 an upstream refuses our certificate only after our side of the handshake has succeeded.
+fn report_tls_failure(lease: &Lease, error: &io::Error) {
+    static THROTTLE: Throttle = Throttle::new(10);
+    if let Some(suppressed) = THROTTLE.admit() {
+        let error = match error.kind() {
+            io::ErrorKind::UnexpectedEof => "it closed without close_notify".to_owned(),
+            _ => error.to_string(),
+        };
+        tracing::warn!(address = %lease.address(), error, suppressed, "TLS with the upstream failed");
+    }
 }
 
 fn log_access(

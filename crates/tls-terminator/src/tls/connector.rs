@@ -1,5 +1,7 @@
 //! TLS to an upstream.
 
+mod resumption;
+
 use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -11,6 +13,7 @@ use openssl::ssl::{Ssl, SslContext, SslMethod, SslMode, SslVerifyMode};
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 use openssl::x509::{X509, X509StoreContextRef, X509VerifyResult};
 
+use self::resumption::Sessions;
 use super::error::{Failure, Reason, SetupError};
 use super::extensions::alpn_wire_format;
 use super::handshake::Handshake;
@@ -34,6 +37,9 @@ pub(crate) struct Connector {
     identity: Option<Arc<Identity>>,
     /// If there are any, they are checked in place of the server name.
     expected: Arc<[PeerName]>,
+    /// Offered by ALPN on a relayed connection.
+    protocols: Arc<[String]>,
+    sessions: Option<Arc<Sessions>>,
 }
 
 impl std::fmt::Debug for Connector {
@@ -54,9 +60,7 @@ impl Connector {
         policy: &Policy,
         max_depth: Option<u32>,
     ) -> Result<Self, SetupError> {
-        let mut builder = SslContext::builder(SslMethod::tls_client())?;
-        policy.apply(&mut builder)?;
-        builder.set_mode(SslMode::RELEASE_BUFFERS);
+        let mut builder = Self::builder(policy)?;
         let Some(authorities) = authorities else { return Ok(Self::on(builder.build())) };
         max_depth.into_iter().for_each(|depth| builder.set_verify_depth(depth));
         builder.set_verify(SslVerifyMode::PEER);
@@ -77,16 +81,37 @@ impl Connector {
 
     /// The certificate to show an upstream that asks for one.
     pub(crate) fn presenting(self, identity: Option<Arc<Identity>>) -> Self {
-        Self { identity, ..self }
+        Self { identity, sessions: None, ..self }
     }
 
     /// The upstream's certificate must have one of `names`, if there are any. The server name is then only sent.
     pub(crate) fn expecting(self, names: Vec<PeerName>) -> Self {
-        Self { expected: names.into(), ..self }
+        Self { expected: names.into(), sessions: None, ..self }
+    }
+
+    pub(crate) fn offering(self, protocols: Vec<String>) -> Self {
+        Self { protocols: protocols.into(), ..self }
+    }
+
+    /// Resumes sessions. Call it last, and use the result with one server name only: resuming verifies nothing.
+    pub(crate) fn resuming(self) -> Self {
+        Self { sessions: Some(Arc::default()), ..self }
+    }
+
+    pub(crate) fn protocols(&self) -> &[String] {
+        &self.protocols
     }
 
     fn on(context: SslContext) -> Self {
-        Self { context, identity: None, expected: Arc::default() }
+        Self { context, identity: None, expected: Arc::default(), protocols: Arc::default(), sessions: None }
+    }
+
+    fn builder(policy: &Policy) -> Result<openssl::ssl::SslContextBuilder, SetupError> {
+        let mut builder = SslContext::builder(SslMethod::tls_client())?;
+        policy.apply(&mut builder)?;
+        builder.set_mode(SslMode::RELEASE_BUFFERS);
+        resumption::prepare(&mut builder);
+        Ok(builder)
     }
 
     /// Returns the stream, and the protocol that the upstream chose from `alpn`.
@@ -94,11 +119,23 @@ impl Connector {
         &self,
         socket: Socket,
         server_name: &str,
-        alpn: &[&str],
+        alpn: &[impl AsRef<str>],
     ) -> io::Result<(Stream, Option<Vec<u8>>)> {
-        let ssl = self.new_ssl(server_name, &alpn_wire_format(alpn).map_err(io::Error::other)?)?;
+        let mut ssl = self.new_ssl(server_name, &alpn_wire_format(alpn).map_err(io::Error::other)?)?;
+        let sessions = self.sessions.as_ref().map(|sessions| (sessions, socket.peer_address()));
+        if let Some((sessions, address)) = sessions {
+            sessions.attend(
+                &mut ssl,
+                address,
+                self.identity.as_ref().map_or(i64::MAX, |own| own.not_after),
+            )?;
+        }
         let mut stream = LibsslStream::new(ssl, socket, BytesMut::new())?;
-        Handshake::new(&mut stream, None).finish().await.map_err(refusal)?;
+        if let Err(failure) = Handshake::new(&mut stream, None).finish().await {
+            // Some servers fail a handshake over a session that they should pass over.
+            sessions.inspect(|(sessions, address)| sessions.forget(*address));
+            return Err(refusal(failure));
+        }
         std::future::poll_fn(|cx| stream.poll_send(cx)).await?;
         let protocol = stream.ssl.ssl().selected_alpn_protocol().map(<[u8]>::to_vec);
         Ok((Stream::Libssl(stream), protocol))
