@@ -10,7 +10,7 @@ use super::{Error, guard, schema, values};
 use crate::address::Address;
 use crate::names::NameMap;
 use crate::snapshot::{HTTP_PROTOCOLS, Listener, Service};
-use crate::tls::{Acceptor, AcceptorSpec, ClientAuth, Identity, Policy, Profile, Records, Version};
+use crate::tls::{Acceptor, AcceptorSpec, ClientAuth, Identity, Records};
 
 const MAX_RECORDS_IN_FLIGHT: usize = 64;
 
@@ -46,7 +46,8 @@ impl Loader<'_> {
         let is_plain = section.switch("plain")?;
         if is_plain {
             let why = "a plain listener has no TLS";
-            section.refuse_groups(&[schema::CERTIFICATE, schema::TLS, schema::CLIENT], why)?;
+            section
+                .refuse_groups(&[schema::CERTIFICATE, schema::POLICY, schema::TLS, schema::CLIENT], why)?;
             section.refuse(&["early_data", "passthrough", "host"], why)?;
         }
         let mut hosts = hosts(&mut section, &name)?;
@@ -90,7 +91,7 @@ impl Loader<'_> {
             if !identities.is_empty() && !terminates && mode == Mode::Tcp {
                 return Err(section.error("this listener has certificates, but no upstream for their names"));
             }
-            tls = Some(self.acceptor(&mut section, spec, &identities, mode)?);
+            tls = Some(self.acceptor(&mut section, &mut hosts, spec, &identities, mode)?);
         }
 
         let mut listener =
@@ -143,6 +144,7 @@ impl Loader<'_> {
     fn acceptor(
         &mut self,
         section: &mut Section,
+        hosts: &mut [Host],
         mut spec: AcceptorSpec,
         identities: &[Arc<Identity>],
         mode: Mode,
@@ -164,13 +166,7 @@ impl Loader<'_> {
         if mode == Mode::Http && spec.alpn.is_empty() {
             spec.alpn = HTTP_PROTOCOLS.map(str::to_owned).into();
         }
-        spec.policy = policy(section)?;
-        if spec.policy.profile == Profile::Legacy {
-            self.warnings.insert(format!(
-                "listener {} has the legacy profile: it allows CBC suites, and RSA key exchange, which has no forward secrecy",
-                spec.listener
-            ));
-        }
+        self.policies(section, hosts, &mut spec)?;
         Acceptor::new(spec).map_err(|cause| section.error(cause))
     }
 }
@@ -187,32 +183,6 @@ fn hosts(section: &mut Section, listener: &str) -> Result<Vec<Host>, Error> {
         Ok(Host { names, label, is_passthrough: section.switch("passthrough")?, section })
     };
     section.tables("host").into_iter().map(host).collect()
-}
-
-fn policy(section: &mut Section) -> Result<Policy, Error> {
-    let mut policy = Policy::default();
-    section.set("profile", &mut policy.profile, values::choice)?;
-    let versions = section.list("tls_versions", version)?;
-    policy.versions =
-        versions.iter().min().zip(versions.iter().max()).map(|(oldest, newest)| *oldest..=*newest);
-    for name in ["suites", "groups"] {
-        let Some(field) = section.take(name) else { continue };
-        // OpenSSL's own lists, which people paste, have colons.
-        let names = field.values.iter().flat_map(|list| super::section::split(list, &[':', ' '])).collect();
-        *(if name == "suites" { &mut policy.suites } else { &mut policy.groups }) = names;
-        // Tried as each is added, so that the error can name the setting.
-        let trial = AcceptorSpec { policy: policy.clone(), ..AcceptorSpec::default() };
-        Acceptor::new(trial).map_err(|cause| field.error(cause))?;
-    }
-    Ok(policy)
-}
-
-fn version(text: &str) -> Result<Version, String> {
-    match text.to_lowercase().trim_start_matches(['t', 'l', 's', 'v', ' ']) {
-        "1.2" => Ok(Version::Tls12),
-        "1.3" => Ok(Version::Tls13),
-        _ => Err(format!("{text:?} is not one of 1.2, 1.3")),
-    }
 }
 
 /// Whether binding one would keep the other from being bound.

@@ -12,7 +12,7 @@ use super::{Error, process};
 use crate::address::Address;
 use crate::route::{Backend, BackendTls, Users};
 use crate::snapshot::Snapshot;
-use crate::tls::{ClientAuth, Dated, Identity};
+use crate::tls::{ClientAuth, Dated, Identity, Policy};
 use crate::upstream::Upstream;
 
 /// What one load leaves for the next, which then parses only the files that have changed.
@@ -50,6 +50,7 @@ pub(super) struct Loader<'a> {
     /// Those that something refers to, by name.
     pub(super) upstreams: BTreeMap<String, Arc<Upstream>>,
     pub(super) warnings: BTreeSet<String>,
+    pub(super) sound_policies: HashSet<Policy>,
     /// Who listens where.
     pub(super) addresses: Vec<(Address, String)>,
     pub(super) snapshot: Snapshot,
@@ -57,9 +58,9 @@ pub(super) struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     pub(super) fn new(cache: &'a mut Cache, admin: Option<Address>) -> Self {
-        let (named_upstreams, remotes, upstreams, warnings, snapshot) = Default::default();
+        let (named_upstreams, remotes, upstreams, warnings, sound_policies, snapshot) = Default::default();
         let addresses = admin.into_iter().map(|address| (address, "admin".to_owned())).collect();
-        Self { cache, named_upstreams, remotes, upstreams, warnings, addresses, snapshot }
+        Self { cache, named_upstreams, remotes, upstreams, warnings, sound_policies, addresses, snapshot }
     }
 
     /// Returns the snapshot, and what to warn about.

@@ -18,6 +18,7 @@ mod limits;
 mod listener;
 mod loader;
 mod memo;
+mod policies;
 mod process;
 mod relays;
 mod remotes;

@@ -59,8 +59,15 @@ pub(super) const LISTENER_TABLE: Groups = &[
     BACKEND,
 ];
 const UPSTREAM_TABLE: Groups = &[&[key("addresses", List)], GROUP, UPSTREAM_TLS, BACKEND];
-const HOST_TABLE: Groups =
-    &[&[key("names", List), key("passthrough", Switch)], UPSTREAM, GROUP, UPSTREAM_TLS, BACKEND, CLIENT];
+const HOST_TABLE: Groups = &[
+    &[key("names", List), key("passthrough", Switch)],
+    UPSTREAM,
+    GROUP,
+    UPSTREAM_TLS,
+    BACKEND,
+    POLICY,
+    CLIENT,
+];
 const ROUTE_TABLE: Groups = &[ROUTE, PAGE, ACCESS, UPSTREAM, GROUP, UPSTREAM_TLS, BACKEND, ROUTING, FILTERS];
 const BACKEND_TABLE: Groups = &[&[key("weight", One)], UPSTREAM, GROUP, UPSTREAM_TLS, BACKEND];
 
@@ -132,12 +139,16 @@ pub(super) const CERTIFICATE: Group = &[
 ];
 
 #[rustfmt::skip]
-pub(super) const TLS: Group = &[
-    switch("strict_sni", "Refuse names that have no certificate"),
+pub(super) const POLICY: Group = &[
     flag("profile", One, "NAME", "modern, intermediate or legacy [default: intermediate]"),
     flag("tls_versions", List, "VERSION", "1.2, 1.3 or both [default: the profile's]"),
     flag("suites", List, "NAME", "Cipher suites, best first [default: the profile's]"),
     flag("groups", List, "NAME", "Key exchange groups, best first [default: the profile's]"),
+];
+
+#[rustfmt::skip]
+pub(super) const TLS: Group = &[
+    switch("strict_sni", "Refuse names that have no certificate"),
     flag("alpn", List, "PROTOCOL", "Application protocols, best first"),
     flag("records", One, "NAME", "pipelined or openssl [default: pipelined, where it can serve]"),
     flag("records_in_flight", One, "N", "One connection's pipelined records at the device [default: 8]"),

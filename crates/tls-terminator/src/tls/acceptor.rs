@@ -1,5 +1,6 @@
 //! One listener's TLS settings, and the handshake of a client under them.
 
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -50,6 +51,8 @@ pub(crate) struct AcceptorSpec {
     /// The listener's name. A ticket is good only at a listener of the same name.
     pub(crate) listener: String,
     pub(crate) policy: Policy,
+    /// For the names that have another.
+    pub(crate) host_policies: NameMap<Policy>,
     /// Best first. If there are any, a client that offers only others is refused.
     pub(crate) alpn: Vec<String>,
     /// Without a default, an unknown name is refused.
@@ -64,9 +67,15 @@ pub(crate) struct AcceptorSpec {
     pub(crate) records_in_flight: Option<usize>,
 }
 
-/// All names share one `SSL_CTX`, so ten thousand certificates cost little more than their bytes.
 pub(crate) struct Acceptor {
     spec: AcceptorSpec,
+    usual: Terms,
+    /// By the policies that hosts have.
+    others: HashMap<Policy, Terms>,
+}
+
+/// All names of one policy share an `SSL_CTX`, so ten thousand certificates cost little more than their bytes.
+struct Terms {
     context: Arc<SslContext>,
     preferences: Preferences,
 }
@@ -92,7 +101,19 @@ impl Acceptor {
                 "records_in_flight is for pipelined records, which FIPS mode and other providers leave off";
             return Err(SetupError(cause.into()));
         }
-        Ok(Self { context: context(&spec)?.into(), preferences: Preferences::of(&spec.policy)?, spec })
+        let terms = |policy| {
+            Ok::<_, SetupError>(Terms {
+                context: context(&spec, policy)?.into(),
+                preferences: Preferences::of(policy)?,
+            })
+        };
+        let mut others = HashMap::new();
+        for policy in spec.host_policies.values() {
+            if !others.contains_key(policy) {
+                others.insert(policy.clone(), terms(policy)?);
+            }
+        }
+        Ok(Self { usual: terms(&spec.policy)?, others, spec })
     }
 
     pub(crate) fn has_certificate_for(&self, name: Option<&str>) -> bool {
@@ -126,7 +147,8 @@ impl Acceptor {
         }
         let name = hello.server_name.as_deref();
         let selection = Selection::of(&self.spec.certificates, name, reached);
-        let forecast = self.preferences.forecast(&hello.offer(), &self.spec.alpn, &selection.certificates);
+        let (_, terms) = self.terms(name);
+        let forecast = terms.preferences.forecast(&hello.offer(), &self.spec.alpn, &selection.certificates);
         let ahead = forecast.work_ahead(&worker.jobs).await;
         let (jobs, may_pause) =
             (Some(&worker.jobs), forecast.may_pause(&worker.dispatcher, &selection.certificates));
@@ -167,12 +189,13 @@ impl Acceptor {
     fn new_ssl(&self, worker: &Worker, name: Option<&str>, selection: Selection) -> Result<Ssl, SetupError> {
         let Selection { certificates, own } = selection;
         let client_auth = self.client_auth(name).map(near::handle);
-        let mut ssl = Ssl::new(&near::copy(&self.context, || context(&self.spec).ok()))?;
+        let (policy, terms) = self.terms(name);
+        let mut ssl = Ssl::new(&near::copy(&terms.context, || context(&self.spec, policy).ok()))?;
         ssl.set_accept_state();
         certificates.iter().try_for_each(|identity| identity.install(&mut ssl))?;
         if own < certificates.len() {
-            let is_own = |key_type| certificates[..own].iter().any(|identity| identity.key_type == key_type);
-            self.spec.policy.prefer_keys(&mut ssl, is_own)?;
+            let key_types: Vec<_> = certificates.iter().map(|identity| identity.key_type).collect();
+            policy.prefer_keys(&mut ssl, key_types.split_at(own))?;
         }
         match &client_auth {
             Some(policy) => ClientAuth::install(policy, &mut ssl)?,
@@ -199,13 +222,18 @@ impl Acceptor {
         hash.finish()
     }
 
+    fn terms(&self, name: Option<&str>) -> (&Policy, &Terms) {
+        let own = self.spec.host_policies.get(name).and_then(|policy| self.others.get_key_value(policy));
+        own.unwrap_or((&self.spec.policy, &self.usual))
+    }
+
     fn client_auth(&self, name: Option<&str>) -> Option<&Arc<ClientAuth>> {
         self.spec.client_auth.get(name)?.as_ref()
     }
 }
 
-fn context(spec: &AcceptorSpec) -> Result<SslContext, SetupError> {
-    let mut builder = spec.policy.context_builder()?;
+fn context(spec: &AcceptorSpec, policy: &Policy) -> Result<SslContext, SetupError> {
+    let mut builder = policy.context_builder()?;
     builder.set_mode(SslMode::RELEASE_BUFFERS | SslMode::NO_AUTO_CHAIN);
     // A second ticket would cost a tenth of an ECDSA handshake.
     builder.set_num_tickets(1)?;

@@ -61,7 +61,7 @@ const SIGNATURES: [(Id, &str); 6] = [
 const SECURITY_LEVEL: u32 = 2;
 const FIRST_OPENSSL_WITH_ML_KEM: i64 = 0x3050_0000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
 pub(crate) enum Profile {
     /// TLS 1.3 only.
     Modern,
@@ -72,14 +72,14 @@ pub(crate) enum Profile {
     Legacy,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Version {
     Tls12,
     Tls13,
 }
 
 /// A profile, and whichever of its choices are overridden.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Policy {
     pub(crate) profile: Profile,
     pub(crate) versions: Option<RangeInclusive<Version>>,
