@@ -72,6 +72,11 @@ pub(super) fn duplicate_key(key: &PKeyRef<Private>) -> Result<PKey<Private>, Err
     }
 }
 
+pub(super) fn is_key_of<T>(key: &PKeyRef<T>, algorithm: &CStr) -> bool {
+    // SAFETY: the key is live, and the name is a C string.
+    unsafe { sys::EVP_PKEY_is_a(key.as_ptr(), algorithm.as_ptr()) == 1 }
+}
+
 pub(super) fn set_session_context(ssl: &mut SslRef, context: &[u8; 32]) -> Result<(), ErrorStack> {
     // SAFETY: 32 bytes are readable, and are copied.
     check(unsafe { SSL_set_session_id_context(ssl.as_ptr(), context.as_ptr(), 32) })

@@ -15,7 +15,7 @@ use qat_crypto::{EcKey, Group};
 use super::error::{SetupError, first_reason};
 use super::ffi::{self, unix_now, unix_time};
 use super::ocsp::Staple;
-use super::policy::Policy;
+use super::policy::{ML_DSA, Policy};
 use super::providers;
 use crate::names::{self, NameMap};
 
@@ -74,13 +74,14 @@ impl Identity {
         static TRIAL: LazyLock<Result<SslContext, SetupError>> =
             LazyLock::new(|| Ok(Policy::default().context_builder()?.build()));
         let trial = TRIAL.as_ref().map_err(SetupError::clone)?;
+        let ml_dsa = ML_DSA.iter().find(|(name, _)| ffi::is_key_of(&public, name));
         let identity = Self {
             origin,
             names: names_of(&leaf),
             addresses: addresses_of(&leaf),
             not_before: unix_time(leaf.not_before())?,
             not_after: unix_time(leaf.not_after())?,
-            key_type: public.id(),
+            key_type: ml_dsa.map_or(public.id(), |(_, id)| *id),
             curve: EcKey::new(&key).ok().filter(|_| offload).map(|key| key.group()),
             key: if offload { qat_crypto::provider::wrap_key(&key)? } else { key },
             leaf,

@@ -1,5 +1,6 @@
 //! Versions, suites, groups and signature algorithms: set here, never by the host's OpenSSL configuration.
 
+use std::ffi::CStr;
 use std::ops::RangeInclusive;
 
 use openssl::pkey::Id;
@@ -48,8 +49,17 @@ const GROUPS: &[&[&str]] = &[
     &["P-384", "secp384r1"],
     &["P-521", "secp521r1"],
 ];
+/// OpenSSL's names and numbers for the three sizes of ML-DSA key. The keys themselves tell only their names.
+pub(super) const ML_DSA: [(&CStr, Id); 3] = [
+    (c"ML-DSA-44", Id::from_raw(1457)),
+    (c"ML-DSA-65", Id::from_raw(1458)),
+    (c"ML-DSA-87", Id::from_raw(1459)),
+];
 /// Best first, by the type of key that makes them.
-const SIGNATURES: [(Id, &str); 6] = [
+const SIGNATURES: [(Id, &str); 9] = [
+    (ML_DSA[0].1, "mldsa44"),
+    (ML_DSA[1].1, "mldsa65"),
+    (ML_DSA[2].1, "mldsa87"),
     (Id::EC, "ECDSA+SHA256:ECDSA+SHA384:ECDSA+SHA512"),
     (Id::ED25519, "ed25519"),
     (Id::ED448, "ed448"),
@@ -59,6 +69,7 @@ const SIGNATURES: [(Id, &str); 6] = [
 ];
 /// 112 bits: no RSA below 2048, and no SHA-1 signatures.
 const SECURITY_LEVEL: u32 = 2;
+/// It brought ML-DSA too.
 const FIRST_OPENSSL_WITH_ML_KEM: i64 = 0x3050_0000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
@@ -112,7 +123,7 @@ impl Policy {
         builder.set_ciphersuites(&tls13)?;
         builder.set_cipher_list(&tls12)?;
         builder.set_groups_list(&self.group_list()?)?;
-        builder.set_sigalgs_list(&SIGNATURES.map(|(_, names)| names).join(":"))?;
+        builder.set_sigalgs_list(&signature_list(&SIGNATURES))?;
         builder.set_options(
             SslOptions::CIPHER_SERVER_PREFERENCE
                 | SslOptions::PRIORITIZE_CHACHA
@@ -122,23 +133,24 @@ impl Policy {
         Ok(())
     }
 
-    /// Makes one connection use a key of another type only if its client can use none of the `preferred`.
+    /// Makes one connection use one of the `spare` types of key only if its client can use none of the `preferred`.
     pub(super) fn prefer_keys(
         &self,
         ssl: &mut SslRef,
-        preferred: impl Fn(Id) -> bool,
+        (preferred, spare): (&[Id], &[Id]),
     ) -> Result<(), SetupError> {
         // As with most names that have both, where ECDSA is the name's own.
-        if preferred(SIGNATURES[0].0) && self.suites.is_empty() {
+        if preferred.contains(&Id::EC) && !spare.iter().copied().any(is_ml_dsa) && self.suites.is_empty() {
             return Ok(());
         }
         let mut signatures = SIGNATURES;
-        signatures.sort_by_key(|(key_type, _)| !preferred(*key_type));
-        ffi::set_signatures(ssl, &signatures.map(|(_, names)| names).join(":"))?;
+        signatures.sort_by_key(|(key_type, _)| !preferred.contains(key_type));
+        ffi::set_signatures(ssl, &signature_list(&signatures))?;
         // TLS 1.2 chooses the suite first, and Edwards keys go with ECDSA's.
         let (_, suites) = self.suite_lists()?;
         let mut suites: Vec<_> = suites.split(':').collect();
-        let prefers_rsa = matches!(signatures[0].0, Id::RSA | Id::RSA_PSS);
+        let best = signatures.iter().find(|(key_type, _)| !is_ml_dsa(*key_type));
+        let prefers_rsa = matches!(best, Some((Id::RSA | Id::RSA_PSS, _)));
         suites.sort_by_key(|suite| (LEGACY_SUITES.contains(suite), suite.contains("ECDSA") == prefers_rsa));
         Ok(ssl.set_cipher_list(&suites.join(":"))?)
     }
@@ -209,6 +221,20 @@ impl Version {
             Self::Tls13 => SslVersion::TLS1_3,
         }
     }
+}
+
+fn signature_list(signatures: &[(Id, &str)]) -> String {
+    let has_ml_dsa = openssl::version::number() >= FIRST_OPENSSL_WITH_ML_KEM;
+    let name = |(key_type, names): &(Id, &str)| match is_ml_dsa(*key_type) {
+        // The mark lets it be missing, as it is from an older FIPS module.
+        true => has_ml_dsa.then(|| format!("?{names}")),
+        false => Some((*names).to_owned()),
+    };
+    signatures.iter().filter_map(name).collect::<Vec<_>>().join(":")
+}
+
+fn is_ml_dsa(key_type: Id) -> bool {
+    ML_DSA.iter().any(|(_, id)| *id == key_type)
 }
 
 fn is_hybrid(group: &str) -> bool {
