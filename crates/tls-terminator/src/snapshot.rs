@@ -49,6 +49,7 @@ pub(crate) struct Listener {
     pub(crate) address: Address,
     /// `None` for a plain listener.
     pub(crate) tls: Option<Acceptor>,
+    pub(crate) starttls: Option<Starttls>,
     pub(crate) service: Service,
     /// In TCP mode, the TLS that each name's upstream is spoken to with.
     pub(crate) upstream_tls: NameMap<Option<Arc<BackendTls>>>,
@@ -70,6 +71,7 @@ impl Listener {
             name,
             address,
             tls,
+            starttls: None,
             service,
             upstream_tls: NameMap::default(),
             passthrough: NameMap::default(),
@@ -84,6 +86,13 @@ impl Listener {
 
 /// A listener that follows reloads.
 pub(crate) type LiveListener = Arc<ArcSwap<Listener>>;
+
+/// A protocol whose clients ask for TLS in plaintext first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Starttls {
+    #[value(alias = "postgresql")]
+    Postgres,
+}
 
 pub(crate) enum Service {
     /// The upstream for each SNI name.

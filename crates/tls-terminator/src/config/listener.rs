@@ -9,7 +9,8 @@ use super::section::{Place, Section};
 use super::{Error, guard, schema, values};
 use crate::address::Address;
 use crate::names::NameMap;
-use crate::snapshot::{HTTP_PROTOCOLS, Listener, Service};
+use crate::proxy::postgres;
+use crate::snapshot::{HTTP_PROTOCOLS, Listener, Service, Starttls};
 use crate::tls::{Acceptor, AcceptorSpec, ClientAuth, Identity, Records};
 
 const MAX_RECORDS_IN_FLIGHT: usize = 64;
@@ -60,6 +61,7 @@ impl Loader<'_> {
                 "it would not apply to the listener's passthrough names",
             )?;
         }
+        let starttls = starttls(&mut section, mode, passthrough.values().any(Option::is_some))?;
         let passes_all =
             hosts.iter().all(|host| host.is_passthrough) && (passes_the_rest || !hosts.is_empty());
 
@@ -83,7 +85,8 @@ impl Loader<'_> {
         let terminates = !passes_all || matches!(&service, Service::Tcp(relays) if relays.default.is_some());
         let mut tls = None;
         if !is_plain {
-            let spec = AcceptorSpec { listener: name.clone(), client_auth, ..AcceptorSpec::default() };
+            let alpn = starttls.iter().map(|Starttls::Postgres| postgres::PROTOCOL.to_owned()).collect();
+            let spec = AcceptorSpec { listener: name.clone(), alpn, client_auth, ..AcceptorSpec::default() };
             let identities = self.certificates(&mut section)?;
             if identities.is_empty() && (terminates || mode == Mode::Http) {
                 return Err(section.missing("cert"));
@@ -94,8 +97,13 @@ impl Loader<'_> {
             tls = Some(self.acceptor(&mut section, &mut hosts, spec, &identities, mode)?);
         }
 
-        let mut listener =
-            Listener { upstream_tls, passthrough, guard, ..Listener::new(name, address, tls, service) };
+        let mut listener = Listener {
+            starttls,
+            upstream_tls,
+            passthrough,
+            guard,
+            ..Listener::new(name, address, tls, service)
+        };
         listener.accept_proxy = section.list("accept_proxy", values::network)?;
         section.set("handshake_timeout", &mut listener.timeouts.handshake, values::timeout)?;
         section.set("idle_timeout", &mut listener.timeouts.idle, values::timeout)?;
@@ -157,18 +165,31 @@ impl Loader<'_> {
         }
         spec.records_in_flight =
             section.get("records_in_flight", values::number(1..=MAX_RECORDS_IN_FLIGHT))?;
-        spec.alpn = section.list("alpn", |protocol| match mode {
+        let protocols = section.list("alpn", |protocol| match mode {
             Mode::Http if !HTTP_PROTOCOLS.contains(&protocol) => {
                 Err(format!("HTTP mode speaks {}, not {protocol:?}", HTTP_PROTOCOLS.join(", ")))
             }
             _ => values::protocol(protocol),
         })?;
+        spec.alpn.extend(protocols);
         if mode == Mode::Http && spec.alpn.is_empty() {
             spec.alpn = HTTP_PROTOCOLS.map(str::to_owned).into();
         }
         self.policies(section, hosts, &mut spec)?;
         Acceptor::new(spec).map_err(|cause| section.error(cause))
     }
+}
+
+fn starttls(section: &mut Section, mode: Mode, has_passthrough: bool) -> Result<Option<Starttls>, Error> {
+    if mode == Mode::Http {
+        section.refuse(&["starttls"], "it is for TCP mode")?;
+    } else if has_passthrough {
+        section
+            .refuse(&["starttls"], "the upstream of a passthrough name would not get the request for TLS")?;
+    } else if section.has("starttls") {
+        section.refuse(&["alpn"], format_args!("{} sets it", section.spell("starttls")))?;
+    }
+    section.get("starttls", values::choice)
 }
 
 fn hosts(section: &mut Section, listener: &str) -> Result<Vec<Host>, Error> {

@@ -148,6 +148,7 @@ pub(super) const POLICY: Group = &[
 
 #[rustfmt::skip]
 pub(super) const TLS: Group = &[
+    flag("starttls", One, "PROTOCOL", "postgres: take its request for TLS, and direct TLS too"),
     switch("strict_sni", "Refuse names that have no certificate"),
     flag("alpn", List, "PROTOCOL", "Application protocols, best first"),
     flag("records", One, "NAME", "pipelined or openssl [default: pipelined, where it can serve]"),

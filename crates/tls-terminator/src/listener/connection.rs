@@ -16,9 +16,10 @@ use super::{Front, Worker};
 use crate::log::Throttle;
 use crate::metrics::ListenerMetrics;
 use crate::near::{self, Near};
+use crate::proxy::postgres::{self, Request};
 use crate::proxy::{self, Client, Destination, Downstream, Transport, http, tcp};
 use crate::proxy_protocol::{self, Ends};
-use crate::snapshot::{Listener, Service};
+use crate::snapshot::{Listener, Service, Starttls};
 use crate::socket::{Socket, consume, poll_append};
 use crate::tls::{self, ClientHello, Failure, Reason};
 use crate::turn;
@@ -50,6 +51,8 @@ enum Ending {
     /// For its address, with the reason's name.
     Refused(&'static str),
     Failed(Failure),
+    /// It has had all that it came for.
+    Served,
 }
 
 impl<T: Into<Failure>> From<T> for Ending {
@@ -113,6 +116,7 @@ async fn open(
         Ok(opened) => return Some(Box::new(opened)),
         Err(Ending::Refused(reason)) => opening.report_refusal(reason),
         Err(Ending::Failed(failure)) => opening.report(&failure),
+        Err(Ending::Served) => {}
     }
     None
 }
@@ -148,12 +152,21 @@ impl Opening<'_> {
         let Some(acceptor) = &listener.tls else {
             return Ok(self.opened(Transport::Plain(socket, received), None, self.destination()?));
         };
+        let is_direct = match listener.starttls {
+            Some(Starttls::Postgres) => Box::pin(self.open_postgres(&mut socket, &mut received)).await?,
+            None => false,
+        };
         let hello = self.read_hello(&mut socket, &mut received).await?;
         turn::next().await;
         let name = hello.server_name.as_deref();
         if let Some(Some(upstream)) = listener.passthrough.get(name) {
             let destination = Destination { upstream: near::handle(upstream.draw()), tls: None };
             return Ok(self.opened(Transport::Plain(socket, received), None, Some(destination)));
+        }
+        // As in PostgreSQL: otherwise a client of another protocol could be led here.
+        if is_direct && !hello.offers(postgres::PROTOCOL) {
+            let _ = socket.write_all(tls::NO_APPLICATION_PROTOCOL_ALERT).await;
+            return Err(Failure::new(Reason::Alpn, "direct TLS must offer postgresql by ALPN").into());
         }
         let destination = match self.destination() {
             Ok(destination) if acceptor.has_certificate_for(name) => destination,
@@ -181,6 +194,22 @@ impl Opening<'_> {
     fn expects_proxy_header(&self) -> bool {
         let mut networks = self.listener.accept_proxy.iter();
         networks.any(|network| self.ends.is_none_or(|ends| network.contains(&ends.peer.ip())))
+    }
+
+    /// Returns when TLS is next, and whether the client has skipped the request for it.
+    async fn open_postgres(&mut self, socket: &mut Socket, received: &mut BytesMut) -> Result<bool, Ending> {
+        let request = postgres::negotiate(socket, received).await;
+        self.has_spoken = !received.is_empty();
+        match request? {
+            Request::Tls => Ok(false),
+            Request::DirectTls => Ok(true),
+            Request::Cancel => {
+                let (usual, client) =
+                    (self.destination().ok().flatten(), Client { ends: self.ends, tls: None });
+                self.front.cancels.pass_on(received, usual.as_ref(), &client).await;
+                Err(Ending::Served)
+            }
+        }
     }
 
     async fn read_hello(
@@ -231,6 +260,8 @@ impl Opening<'_> {
             route: destination.map(|destination| tcp::Route {
                 destination,
                 idle_timeout: listener.timeouts.idle,
+                postgres: (listener.starttls == Some(Starttls::Postgres))
+                    .then(|| (Arc::clone(&self.front.cancels), listener.timeouts.handshake)),
                 access_log: listener.access_log.then(|| (listener.name.clone(), self.server_name.clone())),
             }),
             _share: self.share.take(),

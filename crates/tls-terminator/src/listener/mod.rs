@@ -19,6 +19,7 @@ use self::limits::Handshakes;
 use self::shares::Shares;
 use crate::metrics::{ListenerMetrics, METRICS};
 use crate::proxy::http;
+use crate::proxy::postgres::Cancels;
 use crate::snapshot::{Listener, LiveListener};
 use crate::tls;
 
@@ -27,12 +28,13 @@ pub(crate) struct Front {
     pub(crate) listener: LiveListener,
     pub(crate) metrics: ArcSwap<ListenerMetrics>,
     shares: Shares,
+    cancels: Arc<Cancels>,
 }
 
 impl Front {
     pub(crate) fn new(listener: Arc<Listener>, metrics: Arc<ListenerMetrics>) -> Arc<Self> {
-        let shares = Shares::default();
-        Arc::new(Self { listener: Arc::new(listener.into()), metrics: metrics.into(), shares })
+        let (shares, cancels) = (Shares::default(), Cancels::new());
+        Arc::new(Self { listener: Arc::new(listener.into()), metrics: metrics.into(), shares, cancels })
     }
 }
 

@@ -6,6 +6,7 @@ mod flow;
 mod health;
 pub(crate) mod http;
 mod link;
+pub(crate) mod postgres;
 mod relay;
 pub(crate) mod tcp;
 

@@ -1,11 +1,15 @@
 //! TCP mode and passthrough: one client connection, one upstream connection.
 
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
 
 use super::link::{Destination, Link};
+use super::postgres::{self, Cancels, Packet, Watched};
 use super::relay::{Outcome, Summary, relay};
 use super::{Client, Downstream};
 use crate::log::{self, Throttle};
@@ -17,15 +21,26 @@ use crate::upstream::Lease;
 pub(crate) struct Route {
     pub(crate) destination: Destination,
     pub(crate) idle_timeout: Duration,
+    /// On a listener for PostgreSQL, with how long its first packet and a cancel request may take.
+    pub(crate) postgres: Option<(Arc<Cancels>, Duration)>,
     /// The listener's name and the SNI name, if the listener has an access log.
     pub(crate) access_log: Option<(String, Option<Box<str>>)>,
 }
 
 pub(crate) async fn serve(downstream: &mut Downstream, client: &Client, route: Route) {
     let started = Instant::now();
-    let Route { destination, idle_timeout, access_log } = route;
+    let Route { destination, idle_timeout, postgres, access_log } = route;
+    let mut opening = BytesMut::new();
+    if let Some((cancels, patience)) = postgres.as_ref().filter(|_| destination.upstream.endpoints.len() > 1)
+    {
+        let sorting = sort_out_cancel(downstream, &mut opening, cancels, &destination, client);
+        if Box::pin(timeout(*patience, sorting)).await != Ok(true) {
+            return;
+        }
+    }
     let has_tls = destination.tls.is_some();
-    let connected = Box::pin(connect(destination, client)).await;
+    let connected =
+        Box::pin(connect(destination, client, opening, postgres.map(|(cancels, _)| cancels))).await;
     let is_short = connected.as_ref().is_err_and(shortage::is_ours);
     let (summary, lease) = match connected {
         Ok((link, lease, preface)) => {
@@ -70,10 +85,37 @@ impl Drop for Pair<'_> {
     }
 }
 
-async fn connect(destination: Destination, client: &Client) -> io::Result<(Link, Lease, BytesMut)> {
+/// Balancing could give a cancel request to the wrong server. True if `opening` is the start of something else.
+async fn sort_out_cancel(
+    downstream: &mut Downstream,
+    opening: &mut BytesMut,
+    cancels: &Cancels,
+    destination: &Destination,
+    client: &Client,
+) -> bool {
+    match postgres::read_packet(downstream, opening).await {
+        Ok(Packet::Cancel) => cancels.pass_on(opening, Some(destination), client).await,
+        Ok(Packet::Incomplete) | Err(_) => {}
+        Ok(_) => return true,
+    }
+    let _ = downstream.shutdown().await;
+    false
+}
+
+/// Returns what is to be sent first, which ends with the client's `opening`.
+async fn connect(
+    destination: Destination,
+    client: &Client,
+    opening: BytesMut,
+    cancels: Option<Arc<Cancels>>,
+) -> io::Result<(Link, Lease, BytesMut)> {
     let header = destination.header(client)?;
     let link = async |socket| destination.link(socket, &header).await;
-    let ((link, preface), lease) = destination.upstream.connect(link).await?;
+    let ((mut link, mut preface), lease) = destination.upstream.connect(link).await?;
+    preface.unsplit(opening);
+    if let Some(cancels) = cancels {
+        link = Watched::link(link, cancels, (destination, lease.address().clone()));
+    }
     Ok((link, lease, preface))
 }
 

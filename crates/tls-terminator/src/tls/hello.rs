@@ -17,6 +17,9 @@ use crate::socket::{Socket, poll_append};
 /// A fatal `unrecognized_name` alert, as a record.
 pub(crate) const UNRECOGNIZED_NAME_ALERT: &[u8] = &[21, 3, 3, 0, 2, 2, 112];
 
+/// Likewise, `no_application_protocol`.
+pub(crate) const NO_APPLICATION_PROTOCOL_ALERT: &[u8] = &[21, 3, 3, 0, 2, 2, 120];
+
 /// Room for post-quantum key shares and a ticket that holds a large client certificate.
 const MAX_HELLO: usize = 32 * 1024;
 /// On the wire, where each record adds a header.
@@ -39,6 +42,11 @@ pub(crate) struct ClientHello {
 impl ClientHello {
     pub(super) fn offer(&self) -> Offer<'_> {
         Offer::of(&self.body)
+    }
+
+    /// Whether `protocol` is in its ALPN list.
+    pub(crate) fn offers(&self, protocol: &str) -> bool {
+        Offer::protocol_names(self.offer().protocols.unwrap_or_default()).any(|it| it == protocol.as_bytes())
     }
 
     /// Appends to `received` until it holds a whole ClientHello, and leaves it there.

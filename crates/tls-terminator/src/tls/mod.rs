@@ -45,7 +45,7 @@ pub(crate) use self::connector::Connector;
 pub(crate) use self::dates::{Dated, Kind as DatedKind};
 pub(crate) use self::error::{Failure, Reason, SetupError};
 pub(crate) use self::ffi::des_crypt;
-pub(crate) use self::hello::{ClientHello, UNRECOGNIZED_NAME_ALERT};
+pub(crate) use self::hello::{ClientHello, NO_APPLICATION_PROTOCOL_ALERT, UNRECOGNIZED_NAME_ALERT};
 pub(crate) use self::identity::{Certificates, Identity};
 pub(crate) use self::key_uri::KeyUri;
 pub(crate) use self::negotiated::Negotiated;
