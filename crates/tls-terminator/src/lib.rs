@@ -22,6 +22,7 @@ mod process;
 mod publisher;
 mod snapshot;
 
+mod acme;
 mod route;
 mod upstream;
 

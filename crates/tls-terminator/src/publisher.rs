@@ -12,6 +12,7 @@ pub(crate) struct Publisher {
     apply: Box<dyn FnMut(Snapshot) -> Result<(), String> + Send>,
     hangup: Arc<Notify>,
     serving: bool,
+    serves_latest: bool,
 }
 
 impl Publisher {
@@ -20,7 +21,7 @@ impl Publisher {
         hangup: Arc<Notify>,
         serving: bool,
     ) -> Self {
-        Self { apply: Box::new(apply), hangup, serving }
+        Self { apply: Box::new(apply), hangup, serving, serves_latest: serving }
     }
 
     /// Serves `loaded`, or logs and counts why not and leaves the old snapshot serving.
@@ -29,6 +30,7 @@ impl Publisher {
     /// Only if there is no old snapshot: the process cannot start, and the source returns this.
     pub(crate) fn publish(&mut self, loaded: Result<Snapshot, String>) -> Result<(), String> {
         let applied = loaded.and_then(&mut self.apply);
+        self.serves_latest = applied.is_ok();
         if !self.serving {
             self.serving = applied.is_ok();
             return applied;
@@ -39,6 +41,18 @@ impl Publisher {
             Err(error) => tracing::error!("reload failed, the previous configuration keeps serving: {error}"),
         }
         Ok(())
+    }
+
+    /// Serves the same configuration with newer identities. That is no reload, and leaves a refused one standing.
+    pub(crate) fn refresh(&mut self, loaded: Result<Snapshot, String>) {
+        if let Err(error) = loaded.and_then(&mut self.apply) {
+            tracing::error!("a new identity cannot be served: {error}");
+        }
+    }
+
+    /// Whether what was last published is being served.
+    pub(crate) fn serves_latest(&self) -> bool {
+        self.serves_latest
     }
 
     /// Waits for SIGHUP.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use ipnet::IpNet;
 
+use crate::acme::{Challenges, Wish};
 use crate::address::Address;
 use crate::guard::Guard;
 use crate::names::NameMap;
@@ -28,11 +29,24 @@ pub(crate) struct Snapshot {
     pub(crate) dates: Vec<Dated>,
     /// The files in certificate directories that could not be loaded, each with why.
     pub(crate) bad_certificates: BTreeMap<String, String>,
+    pub(crate) supplies: Supplies,
     /// `None` leaves it as it is.
     pub(crate) log_level: Option<tracing::Level>,
     pub(crate) limits: Limits,
     /// `None` leaves the keys to the process, which rotates them in memory.
     pub(crate) ticket_keys: Option<Arc<TicketKeys>>,
+}
+
+/// Where identities come from that are in no file.
+#[derive(Clone, Default)]
+pub(crate) struct Supplies {
+    pub(crate) acme: Vec<Wish>,
+}
+
+impl Supplies {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.acme.is_empty()
+    }
 }
 
 impl Snapshot {
@@ -50,6 +64,8 @@ pub(crate) struct Listener {
     /// `None` for a plain listener.
     pub(crate) tls: Option<Acceptor>,
     pub(crate) starttls: Option<Starttls>,
+    /// The names whose ACME challenges it answers itself.
+    pub(crate) challenges: Option<Arc<Challenges>>,
     pub(crate) service: Service,
     /// In TCP mode, the TLS that each name's upstream is spoken to with.
     pub(crate) upstream_tls: NameMap<Option<Arc<BackendTls>>>,
@@ -72,6 +88,7 @@ impl Listener {
             address,
             tls,
             starttls: None,
+            challenges: None,
             service,
             upstream_tls: NameMap::default(),
             passthrough: NameMap::default(),

@@ -123,7 +123,7 @@ impl Loader<'_> {
             let uri = uri.transpose().map_err(|cause| request.key.error(cause))?;
             let paths =
                 Paths { cert: path, key: keys.next().filter(|_| uri.is_none()), ocsp: responses.next() };
-            if key.is_none() && paths.ocsp.is_none() && paths.cert.is_dir() {
+            if key.is_none() && paths.ocsp.is_none() && self.cache.disk.is_directory(&paths.cert) {
                 identities.extend(self.directory(&paths.cert, &request)?);
             } else {
                 identities.push(self.certificate(&paths, uri.as_ref(), &request)??);

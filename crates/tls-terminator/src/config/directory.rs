@@ -30,7 +30,7 @@ pub(super) fn certificates(disk: &mut Disk, directory: &Path) -> Result<Vec<Entr
             continue;
         } else if is_certificate(name) {
             found.push(Ok(paths(directory, &names, name, key_for(&names, name).as_deref())));
-        } else if !is_plain_file && directory.join(name).is_dir() {
+        } else if !is_plain_file && disk.is_directory(&directory.join(name)) {
             found.extend(subdirectory(disk, directory.join(name)));
         }
     }

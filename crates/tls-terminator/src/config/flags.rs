@@ -10,6 +10,7 @@ use super::section::{Field, Place, Section, split};
 const HEADINGS: &[(&str, &[Group])] = &[
     ("Listener", &[schema::CONFIG, schema::LISTENER]),
     ("Certificates and TLS", &[schema::CERTIFICATE, schema::POLICY, schema::TLS]),
+    ("Certificates by ACME", &[schema::ACME]),
     ("Upstream", &[schema::UPSTREAM, schema::GROUP, schema::UPSTREAM_TLS]),
     ("Client addresses", &[schema::ACCESS, schema::PER_ADDRESS]),
     ("Client certificates", &[schema::CLIENT]),

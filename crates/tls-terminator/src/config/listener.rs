@@ -47,8 +47,10 @@ impl Loader<'_> {
         let is_plain = section.switch("plain")?;
         if is_plain {
             let why = "a plain listener has no TLS";
-            section
-                .refuse_groups(&[schema::CERTIFICATE, schema::POLICY, schema::TLS, schema::CLIENT], why)?;
+            section.refuse_groups(
+                &[schema::CERTIFICATE, schema::ACME, schema::POLICY, schema::TLS, schema::CLIENT],
+                why,
+            )?;
             section.refuse(&["early_data", "passthrough", "host"], why)?;
         }
         let mut hosts = hosts(&mut section, &name)?;
@@ -83,15 +85,17 @@ impl Loader<'_> {
             guard::demand_loopback(&section, &address)?;
         }
         let terminates = !passes_all || matches!(&service, Service::Tcp(relays) if relays.default.is_some());
-        let mut tls = None;
+        let (mut tls, orders) = (None, section.has("acme"));
         if !is_plain {
             let alpn = starttls.iter().map(|Starttls::Postgres| postgres::PROTOCOL.to_owned()).collect();
             let spec = AcceptorSpec { listener: name.clone(), alpn, client_auth, ..AcceptorSpec::default() };
-            let identities = self.certificates(&mut section)?;
-            if identities.is_empty() && (terminates || mode == Mode::Http) {
+            let mut identities = self.certificates(&mut section)?;
+            identities.extend(self.acme(&mut section)?);
+            let has_certificates = orders || !identities.is_empty();
+            if !has_certificates && (terminates || mode == Mode::Http) {
                 return Err(section.missing("cert"));
             }
-            if !identities.is_empty() && !terminates && mode == Mode::Tcp {
+            if has_certificates && !terminates && mode == Mode::Tcp {
                 return Err(section.error("this listener has certificates, but no upstream for their names"));
             }
             tls = Some(self.acceptor(&mut section, &mut hosts, spec, &identities, mode)?);
@@ -104,6 +108,7 @@ impl Loader<'_> {
             guard,
             ..Listener::new(name, address, tls, service)
         };
+        listener.challenges = orders.then(Arc::default);
         listener.accept_proxy = section.list("accept_proxy", values::network)?;
         section.set("handshake_timeout", &mut listener.timeouts.handshake, values::timeout)?;
         section.set("idle_timeout", &mut listener.timeouts.idle, values::timeout)?;
@@ -112,12 +117,12 @@ impl Loader<'_> {
         section.finish().map(|()| listener)
     }
 
-    fn listener_name(&self, section: &mut Section, number: usize) -> Result<String, Error> {
+    fn listener_name(&mut self, section: &mut Section, number: usize) -> Result<String, Error> {
         let name = section.get("name", values::label)?.unwrap_or_else(|| match section.place {
             Place::File { .. } => format!("listener-{number}"),
             Place::Flag | Place::Variable => "default".to_owned(),
         });
-        if self.snapshot.listeners.iter().any(|other| other.name == name) {
+        if !self.listener_names.insert(name.clone()) {
             return Err(section.error(format_args!("two listeners are named {name:?}")));
         }
         Ok(name)

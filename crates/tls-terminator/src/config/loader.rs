@@ -9,6 +9,7 @@ use super::files::Disk;
 use super::memo::Memo;
 use super::section::Section;
 use super::{Error, process};
+use crate::acme;
 use crate::address::Address;
 use crate::route::{Backend, BackendTls, Users};
 use crate::snapshot::Snapshot;
@@ -24,6 +25,7 @@ pub(super) struct Cache {
     pub(super) backend_tls: Memo<(Arc<BackendTls>, Vec<Dated>)>,
     /// With the faults of their lines.
     pub(super) users: Memo<(Arc<Users>, Vec<String>)>,
+    pub(super) acme: acme::Registry,
     /// The last load passed over a file that was being written.
     pub(super) met_a_writer: bool,
     /// The certificates of the last good load; `None` before the first.
@@ -51,6 +53,7 @@ pub(super) struct Loader<'a> {
     pub(super) upstreams: BTreeMap<String, Arc<Upstream>>,
     pub(super) warnings: BTreeSet<String>,
     pub(super) sound_policies: HashSet<Policy>,
+    pub(super) listener_names: HashSet<String>,
     /// Who listens where.
     pub(super) addresses: Vec<(Address, String)>,
     pub(super) snapshot: Snapshot,
@@ -58,9 +61,20 @@ pub(super) struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     pub(super) fn new(cache: &'a mut Cache, admin: Option<Address>) -> Self {
-        let (named_upstreams, remotes, upstreams, warnings, sound_policies, snapshot) = Default::default();
+        let (named_upstreams, remotes, upstreams, warnings, sound_policies, listener_names, snapshot) =
+            Default::default();
         let addresses = admin.into_iter().map(|address| (address, "admin".to_owned())).collect();
-        Self { cache, named_upstreams, remotes, upstreams, warnings, sound_policies, addresses, snapshot }
+        Self {
+            cache,
+            named_upstreams,
+            remotes,
+            upstreams,
+            warnings,
+            sound_policies,
+            listener_names,
+            addresses,
+            snapshot,
+        }
     }
 
     /// Returns the snapshot, and what to warn about.
@@ -78,10 +92,12 @@ impl<'a> Loader<'a> {
             self.name_upstream(table)?;
         }
         top.finish()?;
+        let mut loaded = Vec::new();
         for (section, number) in listeners.into_iter().zip(1..) {
-            let listener = self.listener(section, number)?;
-            self.snapshot.listeners.push(listener.into());
+            loaded.push(self.listener(section, number)?);
         }
+        self.assign_challenges(&mut loaded);
+        self.snapshot.listeners = loaded.into_iter().map(Arc::new).collect();
         self.snapshot.upstreams = self.upstreams.into_values().collect();
         let mut distinct = HashSet::with_capacity(self.snapshot.certificates.len());
         self.snapshot.certificates.retain(|identity| distinct.insert(Arc::as_ptr(identity)));
@@ -97,5 +113,6 @@ impl Cache {
         self.client_policies.forget_unused();
         self.backend_tls.forget_unused();
         self.users.forget_unused();
+        self.acme.forget_unused();
     }
 }

@@ -3,6 +3,7 @@
 //! `flags` and `document` read what `schema` allows into one form, a `Section`. `Loader` builds a snapshot
 //! from that, reading files through `files`, which then follows them.
 
+mod acme;
 mod answers;
 mod auth;
 mod certificates;
@@ -13,6 +14,7 @@ mod directory;
 mod document;
 mod files;
 mod flags;
+mod follow;
 mod guard;
 mod limits;
 mod listener;
@@ -32,25 +34,20 @@ mod upstream_tls;
 mod upstreams;
 mod values;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::time::sleep;
-
-use self::files::{CONFIG_FILE, Disk, STEADY, Unreadable, Watcher};
+use self::files::{CONFIG_FILE, Disk, STEADY, Unreadable};
 use self::flags::Flags;
 use self::loader::{Cache, Loader};
 use self::section::{Field, Section};
 use crate::process::Process;
-use crate::publisher::Publisher;
-use crate::snapshot::{Limits, Snapshot};
+use crate::snapshot::{Limits, Snapshot, Supplies};
 use crate::tls::TicketKeys;
 
-/// A load that files changed under is made again, this many times at most.
-const MAX_RETRIES: usize = 3;
 /// At start, how long a file that is being written is waited for.
 const PATIENCE_AT_START: Duration = Duration::from_secs(10);
 
@@ -100,6 +97,8 @@ pub(crate) struct Source {
     /// Those of the last good load, which need not be repeated.
     warnings: BTreeSet<String>,
     bad_certificates: BTreeMap<String, String>,
+    /// Those of the first load, until they are followed.
+    first_supplies: Supplies,
 }
 
 /// With what to warn about.
@@ -113,8 +112,9 @@ impl Source {
         if let (Some(_), Some(field)) = (&file, listener.fields.first()) {
             return Err(field.error("beside --config, a listener's settings belong in the file"));
         }
-        let (started, cache, warnings, bad_certificates) = Default::default();
-        let mut source = Self { file, overrides, listener, started, cache, warnings, bad_certificates };
+        let (started, cache, warnings, bad_certificates, first_supplies) = Default::default();
+        let mut source =
+            Self { file, overrides, listener, started, cache, warnings, bad_certificates, first_supplies };
         let mut top = patiently(|| source.read())?;
         let fixed = fixed_at_start(&top);
         let process = process::process(&mut top)?;
@@ -123,7 +123,10 @@ impl Source {
     }
 
     pub(crate) fn load_first(&mut self) -> Result<Snapshot, Error> {
-        patiently(|| self.load()).map(|loaded| self.announce(loaded))
+        let first = patiently(|| self.load()).map(|loaded| self.announce(loaded))?;
+        self.first_supplies = first.supplies.clone();
+        self.cache.disk.keep(!first.supplies.is_empty());
+        Ok(first)
     }
 
     fn load(&mut self) -> Result<Loaded, Error> {
@@ -155,47 +158,6 @@ impl Source {
     fn newly_bad<'a>(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a String> {
         let bad = snapshot.bad_certificates.iter();
         bad.filter(|(file, error)| self.bad_certificates.get(*file) != Some(error)).map(|(_, error)| error)
-    }
-
-    pub(crate) async fn watch(mut self, mut publisher: Publisher) -> Result<(), String> {
-        let mut watcher = Watcher::new(&mut self.cache.disk);
-        let supplied = Arc::clone(&self.cache.supplied);
-        loop {
-            // The watcher sees a writer finish, but not one that came and went in the middle of a load.
-            let is_owed =
-                std::mem::take(&mut self.cache.met_a_writer) && self.cache.disk.being_written().is_none();
-            tokio::select! {
-                () = sleep(STEADY), if is_owed => {}
-                () = publisher.hangup() => {}
-                () = supplied.notified() => {}
-                () = watcher.changed(&mut self.cache.disk) => {}
-            }
-            match self.load_when_written().await {
-                Err(error) if error.is_premature => self.cache.met_a_writer = true,
-                loaded => {
-                    let loaded = loaded.map(|loaded| self.announce(loaded));
-                    publisher.publish(loaded.map_err(|error| error.message))?;
-                }
-            }
-        }
-    }
-
-    /// A failure is believed only if the files then stay as they are: a key may be about to follow its certificate.
-    async fn load_when_written(&mut self) -> Result<Loaded, Error> {
-        let mut loaded = self.load();
-        for _ in 0..MAX_RETRIES {
-            match &loaded {
-                Ok((snapshot, _)) if self.newly_bad(snapshot).next().is_none() => break,
-                Err(error) if error.is_premature => break,
-                _ => sleep(STEADY).await,
-            }
-            let disk = &mut self.cache.disk;
-            if !disk.has_changed(&HashSet::new()) && disk.being_written().is_none() {
-                break;
-            }
-            loaded = self.load();
-        }
-        loaded
     }
 
     /// The file, with the process-wide flags in place of its keys.

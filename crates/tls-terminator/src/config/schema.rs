@@ -44,19 +44,10 @@ const fn key(name: &'static str, shape: Shape) -> Key {
 
 pub(super) const FILE: Groups =
     &[PROCESS, &[key("listener", Tables(LISTENER_TABLE)), key("upstream", NamedTables(UPSTREAM_TABLE))]];
+#[rustfmt::skip]
 pub(super) const LISTENER_TABLE: Groups = &[
-    LISTENER,
-    ACCESS,
-    PER_ADDRESS,
-    UPSTREAM,
-    CERTIFICATE,
-    TLS,
-    CLIENT,
-    GROUP,
-    HTTP,
-    ROUTING,
-    FILTERS,
-    BACKEND,
+    LISTENER, ACCESS, PER_ADDRESS, CERTIFICATE, ACME, POLICY, TLS, CLIENT,
+    UPSTREAM, GROUP, UPSTREAM_TLS, HTTP, ROUTING, FILTERS, BACKEND,
 ];
 const UPSTREAM_TABLE: Groups = &[&[key("addresses", List)], GROUP, UPSTREAM_TLS, BACKEND];
 const HOST_TABLE: Groups = &[
@@ -136,6 +127,22 @@ pub(super) const CERTIFICATE: Group = &[
     flag("passphrase_file", One, "FILE", "Holds the passphrase of encrypted keys, or a token's PIN"),
     flag("passphrase_env", One, "VARIABLE", "Holds it instead [default: TLS_TERMINATOR_PASSPHRASE]"),
     flag("ocsp", Files, "FILE", "Each certificate's OCSP response, to staple"),
+];
+
+#[rustfmt::skip]
+pub(super) const ACME: Group = &[
+    flag("acme", List, "NAME", "Order and renew a certificate for this name or IP address; repeat for several"),
+    switch("acme_agree_terms", "Agree to the authority's terms of service"),
+    flag("acme_email", One, "ADDRESS", "Where the authority may write to"),
+    flag("acme_directory", One, "URL", "The authority [default: Let's Encrypt]"),
+    flag("acme_ca", Files, "FILE", "The CAs to verify its HTTPS with [default: the system's]"),
+    flag("acme_storage", One, "DIR", "Holds the account and the certificates [default: in the state directory]"),
+    flag("acme_challenge", List, "NAME", "tls-alpn-01, http-01 or both [default: those that a listener can answer]"),
+    flag("acme_profile", One, "NAME", "One of the authority's profiles, such as shortlived"),
+    flag("acme_key_type", One, "NAME", "p256, p384, rsa2048, rsa3072 or rsa4096 [default: p256]"),
+    flag("acme_eab_id", One, "ID", "The key ID of an external account binding"),
+    flag("acme_eab_key_file", One, "FILE", "Holds its key, in base64"),
+    flag("acme_retry", One, "TIME", "The wait after a refused order, which then doubles [default: 2m]"),
 ];
 
 #[rustfmt::skip]

@@ -4,10 +4,11 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
 
 use super::bind::Incoming;
 use super::limits::Permit;
@@ -21,12 +22,14 @@ use crate::proxy::{self, Client, Destination, Downstream, Transport, http, tcp};
 use crate::proxy_protocol::{self, Ends};
 use crate::snapshot::{Listener, Service, Starttls};
 use crate::socket::{Socket, consume, poll_append};
-use crate::tls::{self, ClientHello, Failure, Reason};
+use crate::tls::{self, AcmeProof, ClientHello, Failure, Reason};
 use crate::turn;
 
 /// An unfinished ClientHello counts as a handshake in progress only once it is longer than this, so that
 /// slow ones keep nobody out, and large ones cannot fill the memory.
 const USUAL_HELLO: usize = 4096;
+/// Enough for a hello that is lost once.
+const STRANGERS_HELLO: Duration = Duration::from_secs(3);
 const DENIED: &str = "address_denied";
 const PLAIN_HTTP_REPLY: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Length: 24\r\n\
     Content-Type: text/plain\r\n\r\nThis port speaks HTTPS.\n";
@@ -110,7 +113,7 @@ async fn open(
     let (server_name, share, has_spoken) = Default::default();
     let mut opening =
         Opening { front, listener: &listener, metrics, worker, ends, server_name, share, has_spoken };
-    let opened = tokio::time::timeout(listener.timeouts.handshake, opening.run(socket)).await;
+    let opened = timeout(listener.timeouts.handshake, opening.run(socket)).await;
     let too_long = || Failure::new(Reason::Timeout, "the handshake took too long");
     match opened.unwrap_or_else(|_| Err(too_long().into())) {
         Ok(opened) => return Some(Box::new(opened)),
@@ -142,7 +145,9 @@ impl Opening<'_> {
             self.ends = read_proxy_header(&mut socket, &mut received).await?.or(self.ends);
         }
         let (guard, client) = (&listener.guard, self.ends.map(|ends| ends.peer.ip()));
-        if guard.denies(client) || !guard.allows(client) {
+        // An ACME authority comes from anywhere, so a stranger gets as far as saying whether it is one.
+        let is_stranger = !guard.allows(client);
+        if guard.denies(client) || is_stranger && (listener.challenges.is_none() || listener.tls.is_none()) {
             return Err(Ending::Refused(DENIED));
         }
         if let Some(client) = client.filter(|client| guard.limits(*client)) {
@@ -152,12 +157,24 @@ impl Opening<'_> {
         let Some(acceptor) = &listener.tls else {
             return Ok(self.opened(Transport::Plain(socket, received), None, self.destination()?));
         };
+        if is_stranger {
+            let hello = ClientHello::read(&mut socket, &mut received, USUAL_HELLO);
+            return Err(match timeout(STRANGERS_HELLO, hello).await {
+                Ok(Ok(Some(hello))) if self.is_challenge(&hello) => {
+                    Box::pin(self.answer(&hello, socket, received)).await
+                }
+                _ => Ending::Refused(DENIED),
+            });
+        }
         let is_direct = match listener.starttls {
             Some(Starttls::Postgres) => Box::pin(self.open_postgres(&mut socket, &mut received)).await?,
             None => false,
         };
         let hello = self.read_hello(&mut socket, &mut received).await?;
         turn::next().await;
+        if self.is_challenge(&hello) {
+            return Err(Box::pin(self.answer(&hello, socket, received)).await);
+        }
         let name = hello.server_name.as_deref();
         if let Some(Some(upstream)) = listener.passthrough.get(name) {
             let destination = Destination { upstream: near::handle(upstream.draw()), tls: None };
@@ -194,6 +211,30 @@ impl Opening<'_> {
     fn expects_proxy_header(&self) -> bool {
         let mut networks = self.listener.accept_proxy.iter();
         networks.any(|network| self.ends.is_none_or(|ends| network.contains(&ends.peer.ip())))
+    }
+
+    /// The upstream of a passthrough name may have ACME of its own.
+    fn is_challenge(&self, hello: &ClientHello) -> bool {
+        let Some(challenges) = &self.listener.challenges else { return false };
+        let name = hello.server_name.as_deref();
+        let is_passed_on = matches!(self.listener.passthrough.get(name), Some(Some(_)));
+        hello.offers(AcmeProof::PROTOCOL)
+            && (!is_passed_on || name.is_some_and(|name| challenges.covers(name)))
+    }
+
+    /// No client policy applies to a challenge, so the connection ends here in any case.
+    async fn answer(&self, hello: &ClientHello, mut socket: Socket, received: BytesMut) -> Ending {
+        let proof = match self.listener.challenges.as_ref().zip(hello.server_name.as_deref()) {
+            Some((challenges, name)) => challenges.proof(name).await,
+            None => None,
+        };
+        let Some(proof) = proof else {
+            let _ = socket.write_all(tls::NO_APPLICATION_PROTOCOL_ALERT).await;
+            return Failure::new(Reason::Alpn, "no ACME challenge is open for this name").into();
+        };
+        self.within_limit(proof.present(socket, received))
+            .await
+            .map_or_else(Ending::Failed, |()| Ending::Served)
     }
 
     /// Returns when TLS is next, and whether the client has skipped the request for it.

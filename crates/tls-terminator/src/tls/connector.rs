@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 use openssl::error::ErrorStack;
-use openssl::ssl::{Ssl, SslContext, SslMethod, SslMode, SslVerifyMode};
+use openssl::ssl::{Ssl, SslContext, SslFiletype, SslMethod, SslMode, SslVerifyMode};
+use openssl::x509::store::{X509Lookup, X509Store, X509StoreBuilder};
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 use openssl::x509::{X509, X509StoreContextRef, X509VerifyResult};
 
@@ -64,13 +65,7 @@ impl Connector {
         let Some(authorities) = authorities else { return Ok(Self::on(builder.build())) };
         max_depth.into_iter().for_each(|depth| builder.set_verify_depth(depth));
         builder.set_verify(SslVerifyMode::PEER);
-        builder.verify_param_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
-        if authorities.is_empty() {
-            let bundle =
-                system_bundle().ok_or_else(|| SetupError("this host has no CA bundle: name a CA".into()))?;
-            builder.load_verify_locations(Some(&bundle), None)?;
-        }
-        authorities.into_iter().try_for_each(|authority| builder.cert_store_mut().add_cert(authority))?;
+        builder.set_cert_store(trust_store(&authorities)?);
         Ok(Self::on(builder.build()))
     }
 
@@ -181,6 +176,19 @@ fn refusal(failure: Failure) -> io::Error {
         Reason::ClientNotAllowed => io::Error::other("its certificate has none of the expected names"),
         _ => io::Error::other(failure),
     }
+}
+
+/// With no `authorities`, it holds the system's. Each is trusted, whether or not it is a root.
+pub(crate) fn trust_store(authorities: &[X509]) -> Result<X509Store, SetupError> {
+    let mut store = X509StoreBuilder::new()?;
+    store.set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
+    if authorities.is_empty() {
+        let bundle = system_bundle().filter(|path| path.to_str().is_some());
+        let bundle = bundle.ok_or_else(|| SetupError("this host has no CA bundle: name a CA".into()))?;
+        store.add_lookup(X509Lookup::file())?.load_cert_file(bundle, SslFiletype::PEM)?;
+    }
+    authorities.iter().try_for_each(|authority| store.add_cert(authority.clone()))?;
+    Ok(store.build())
 }
 
 fn system_bundle() -> Option<PathBuf> {

@@ -88,7 +88,8 @@ impl fmt::Display for Kind {
     }
 }
 
-fn date(time: i64) -> impl fmt::Display {
+/// In the form of RFC 3339.
+pub(crate) fn date(time: i64) -> impl fmt::Display {
     const END_OF_9999: i64 = 253_402_300_799;
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(time.clamp(0, END_OF_9999) as u64))
 }

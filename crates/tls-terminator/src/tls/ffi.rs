@@ -127,7 +127,7 @@ pub(super) fn unix_time(time: &Asn1TimeRef) -> Result<i64, ErrorStack> {
     Ok(i64::from(since.days) * 86_400 + i64::from(since.secs))
 }
 
-pub(super) fn unix_now() -> i64 {
+pub(crate) fn unix_now() -> i64 {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     i64::try_from(now.as_secs()).unwrap_or(i64::MAX)
 }

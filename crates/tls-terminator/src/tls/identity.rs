@@ -30,7 +30,7 @@ pub(crate) struct Identity {
     pub(crate) names: Vec<Box<str>>,
     /// Seconds since 1970.
     pub(crate) not_after: i64,
-    not_before: i64,
+    pub(crate) not_before: i64,
     addresses: Vec<IpAddr>,
     pub(super) key_type: Id,
     /// The curve of an ECDSA key that our provider signs with.
@@ -93,6 +93,18 @@ impl Identity {
         let mut ssl = Ssl::new(trial)?;
         identity.install(&mut ssl).map_err(|errors| unusable(&errors))?;
         Ok(identity)
+    }
+
+    pub(crate) fn leaf(&self) -> &X509Ref {
+        &self.leaf
+    }
+
+    /// Its DNS names, addresses and URIs. Each is the certificate's own text, and may hold any character.
+    pub(crate) fn all_names(&self) -> Vec<String> {
+        let alternatives = self.leaf.subject_alt_names();
+        let uris = alternatives.iter().flatten().filter_map(|name| name.uri().map(str::to_owned));
+        let names = self.names.iter().map(ToString::to_string);
+        names.chain(self.addresses.iter().map(ToString::to_string)).chain(uris).collect()
     }
 
     /// Staples this DER OCSP response for as long as it is fresh.

@@ -3,6 +3,7 @@
 //! But for `heap` and one `ioctl` in `socket`, the crate's `unsafe` is all here, in the modules that allow `unsafe_code`.
 
 mod acceptor;
+mod acme_proof;
 mod callbacks;
 mod client_auth;
 mod client_identity;
@@ -39,19 +40,20 @@ mod vouched;
 mod x509;
 
 pub(crate) use self::acceptor::{Acceptor, AcceptorSpec, Records, Worker};
+pub(crate) use self::acme_proof::AcmeProof;
 pub(crate) use self::client_auth::{Allow, ClientAuth, ClientAuthSpec, Fingerprint};
 pub(crate) use self::client_identity::ClientIdentity;
-pub(crate) use self::connector::Connector;
-pub(crate) use self::dates::{Dated, Kind as DatedKind};
+pub(crate) use self::connector::{Connector, trust_store};
+pub(crate) use self::dates::{Dated, Kind as DatedKind, date};
 pub(crate) use self::error::{Failure, Reason, SetupError};
-pub(crate) use self::ffi::des_crypt;
+pub(crate) use self::ffi::{des_crypt, unix_now};
 pub(crate) use self::hello::{ClientHello, NO_APPLICATION_PROTOCOL_ALERT, UNRECOGNIZED_NAME_ALERT};
 pub(crate) use self::identity::{Certificates, Identity};
 pub(crate) use self::key_uri::KeyUri;
 pub(crate) use self::negotiated::Negotiated;
 pub(crate) use self::peer_name::PeerName;
 pub(crate) use self::policy::{Policy, Profile, Version};
-pub(crate) use self::providers::Providers;
+pub(crate) use self::providers::{Providers, are_fips};
 pub(crate) use self::self_signed::self_signed;
 pub(crate) use self::stream::Stream;
 pub(crate) use self::tickets::{TicketKey, TicketKeys};

@@ -70,7 +70,7 @@ pub(super) fn are_ours() -> bool {
     matches!(LOADED.get(), None | Some(Providers::Ours))
 }
 
-pub(super) fn are_fips() -> bool {
+pub(crate) fn are_fips() -> bool {
     LOADED.get() == Some(&Providers::Fips)
 }
 

@@ -42,6 +42,16 @@ pub(in crate::config) struct Disk {
     writers: Writers,
     /// Those that were being written at the last look.
     unfinished: HashSet<OsString>,
+    /// What [`keep`](Self::keep) saw.
+    kept: HashMap<OsString, Kept>,
+    /// While set, a load is given what was kept, and leaves no trace here.
+    pub(in crate::config) is_replaying: bool,
+}
+
+struct Kept {
+    content: Result<Digest, Unreadable>,
+    bytes: Option<Bytes>,
+    listing: Option<Arc<Listing>>,
 }
 
 struct Seen {
@@ -80,12 +90,33 @@ pub(in crate::config) struct File {
 
 impl Disk {
     pub(in crate::config) fn begin_load(&mut self) {
-        self.round += 1;
-        self.unfinished.clear();
+        if !self.is_replaying {
+            self.round += 1;
+            self.unfinished.clear();
+        }
+    }
+
+    /// Holds on to the files of the last load if `is_wanted`, so that it can be made again whatever becomes of them.
+    pub(in crate::config) fn keep(&mut self, is_wanted: bool) {
+        let mut before = std::mem::take(&mut self.kept);
+        for (path, seen) in self.seen.iter().filter(|(_, seen)| is_wanted && seen.round == self.round) {
+            let unchanged = before.remove(path).filter(|kept| kept.content == seen.content);
+            let bytes = unchanged.and_then(|kept| kept.bytes).or_else(|| {
+                let digest = seen.content.clone().ok().filter(|_| seen.limit != DIRECTORY)?;
+                File { path: path.into(), digest, limit: seen.limit, bytes: None }.take_bytes().ok()
+            });
+            self.kept.insert(
+                path.clone(),
+                Kept { content: seen.content.clone(), bytes, listing: seen.listing.clone() },
+            );
+        }
     }
 
     /// After a failure, the files that the load did not reach are worth remembering.
     pub(in crate::config) fn forget_unused(&mut self) {
+        if self.is_replaying {
+            return;
+        }
         self.seen.retain(|_, seen| seen.round == self.round);
         let real = |path: &OsString| self.seen.get(path).map(|seen| seen.real(path).to_owned());
         let unfinished: HashSet<_> = self.unfinished.iter().filter_map(real).collect();
@@ -103,6 +134,10 @@ impl Disk {
     }
 
     pub(in crate::config) fn open(&mut self, path: &Path, limit: u64) -> Result<File, Unreadable> {
+        if self.is_replaying {
+            let Kept { content, bytes, .. } = self.kept.get(path.as_os_str()).ok_or(Unreadable::Missing)?;
+            return Ok(File { path: path.to_owned(), digest: content.clone()?, limit, bytes: bytes.clone() });
+        }
         let (seen, bytes) = self.look(path, limit);
         Ok(File { path: path.to_owned(), digest: seen.content.clone()?, limit, bytes })
     }
@@ -121,8 +156,19 @@ impl Disk {
     }
 
     pub(in crate::config) fn list(&mut self, path: &Path) -> Result<Arc<Listing>, Unreadable> {
+        if self.is_replaying {
+            let Kept { content, listing, .. } = self.kept.get(path.as_os_str()).ok_or(Unreadable::Missing)?;
+            return content.clone().map(|_| listing.clone().unwrap_or_default());
+        }
         let (seen, _) = self.look(path, DIRECTORY);
         seen.content.clone().map(|_| seen.listing.clone().unwrap_or_default())
+    }
+
+    pub(in crate::config) fn is_directory(&self, path: &Path) -> bool {
+        match self.is_replaying {
+            true => self.kept.get(path.as_os_str()).is_some_and(|kept| kept.listing.is_some()),
+            false => path.is_dir(),
+        }
     }
 
     /// Whether another load could come out differently. `suspects`, by real path, are looked at first.
