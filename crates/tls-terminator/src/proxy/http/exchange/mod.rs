@@ -4,6 +4,7 @@
 mod account;
 mod admit;
 mod affinity;
+mod challenge;
 mod deadline;
 mod download;
 mod hop;
@@ -35,31 +36,36 @@ pub(super) async fn answer(
 ) -> (response::Parts, Download) {
     let mut account = Account::begin(session);
     let is_head = head.method == Method::HEAD;
-    let mut response = match admit::admit(session, &mut head, body.is_some(), &mut account) {
-        Ok(Admitted { route, origin, hop, verdict }) => {
-            let mut cx =
-                Context { session, route: &route, head, body, interim, origin, notes: Notes::default() };
-            filters::identify(&cx);
-            account.note(&cx.notes);
-            let deadline = route.route.request_timeout.map(|timeout| account.started + timeout);
-            let mut response = {
-                let acting = pin!(act(&mut cx, verdict, hop, &mut account));
-                let acted = match deadline {
-                    None => Ok(acting.await),
-                    Some(deadline) => Box::pin(timeout_at(deadline, acting)).await,
-                };
-                acted.unwrap_or(Err(Failure::RequestTimeout.into())).unwrap_or_else(Response::from)
-            };
-            filters::on_response(&mut cx, &mut response).await;
-            if let Some(deadline) = deadline {
-                deadline::apply(deadline, &mut response);
-            }
-            account.note(&cx.notes);
-            account.places = cx.notes.places;
-            response
-        }
-        Err(stop) => stop.into(),
+    let challenge = match challenge::Question::of(session, &head) {
+        Some(question) => Err(Box::pin(question.answer()).await),
+        None => Ok(()),
     };
+    let mut response =
+        match challenge.and_then(|()| admit::admit(session, &mut head, body.is_some(), &mut account)) {
+            Ok(Admitted { route, origin, hop, verdict }) => {
+                let mut cx =
+                    Context { session, route: &route, head, body, interim, origin, notes: Notes::default() };
+                filters::identify(&cx);
+                account.note(&cx.notes);
+                let deadline = route.route.request_timeout.map(|timeout| account.started + timeout);
+                let mut response = {
+                    let acting = pin!(act(&mut cx, verdict, hop, &mut account));
+                    let acted = match deadline {
+                        None => Ok(acting.await),
+                        Some(deadline) => Box::pin(timeout_at(deadline, acting)).await,
+                    };
+                    acted.unwrap_or(Err(Failure::RequestTimeout.into())).unwrap_or_else(Response::from)
+                };
+                filters::on_response(&mut cx, &mut response).await;
+                if let Some(deadline) = deadline {
+                    deadline::apply(deadline, &mut response);
+                }
+                account.note(&cx.notes);
+                account.places = cx.notes.places;
+                response
+            }
+            Err(stop) => stop.into(),
+        };
     if matches!((response.head.status.as_u16(), is_head), (204 | 304, _) | (200.., true)) {
         response.body = Payload::default();
     }
