@@ -24,6 +24,7 @@ mod snapshot;
 
 mod acme;
 mod route;
+mod spiffe;
 mod upstream;
 
 mod tls;

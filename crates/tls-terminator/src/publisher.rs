@@ -50,6 +50,10 @@ impl Publisher {
         }
     }
 
+    pub(crate) fn is_serving(&self) -> bool {
+        self.serving
+    }
+
     /// Whether what was last published is being served.
     pub(crate) fn serves_latest(&self) -> bool {
         self.serves_latest

@@ -12,6 +12,7 @@ use crate::address::Address;
 use crate::guard::Guard;
 use crate::names::NameMap;
 use crate::route::Router;
+use crate::spiffe::Workload;
 use crate::tls::{Acceptor, Dated, Identity, TicketKeys};
 use crate::upstream::{BackendTls, Upstream};
 
@@ -41,11 +42,14 @@ pub(crate) struct Snapshot {
 #[derive(Clone, Default)]
 pub(crate) struct Supplies {
     pub(crate) acme: Vec<Wish>,
+    pub(crate) workload: Option<Arc<Workload>>,
+    /// The workload had never had an identity when the snapshot was made, which is then not fit to serve.
+    pub(crate) awaits_identity: bool,
 }
 
 impl Supplies {
     pub(crate) fn is_empty(&self) -> bool {
-        self.acme.is_empty()
+        self.acme.is_empty() && self.workload.is_none()
     }
 }
 

@@ -79,6 +79,17 @@ fn respond<B>(request: &Request<B>, status: &Status, registry: &Registry) -> Res
         "/readyz" if status.stopping.load(Ordering::Acquire) => {
             (StatusCode::SERVICE_UNAVAILABLE, "stopping\n".to_owned())
         }
+        "/readyz"
+            if status
+                .snapshot
+                .load()
+                .supplies
+                .workload
+                .as_ref()
+                .is_some_and(|it| it.state().svid.is_none()) =>
+        {
+            (StatusCode::SERVICE_UNAVAILABLE, "no SPIFFE identity\n".to_owned())
+        }
         "/readyz" if status.loaded.load(Ordering::Acquire) => (StatusCode::OK, "ok\n".to_owned()),
         "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "starting\n".to_owned()),
         "/metrics" => {

@@ -106,8 +106,8 @@ fn run(cli: Cli, binder: Binder) -> Outcome {
 fn serve(args: config::Args, binder: Binder) -> Outcome {
     let (mut source, process) = config::Source::open(args)?;
     begin(&process)?;
-    let first = source.load_first()?;
-    lifecycle::run(&process, binder, Some(first), move |publisher| source.watch(publisher))
+    let first = Some(source.load_first()?).filter(|first| !first.supplies.awaits_identity);
+    lifecycle::run(&process, binder, first, move |publisher| source.watch(publisher))
 }
 
 fn serve_ingresses(args: kubernetes::Args, binder: Binder) -> Outcome {

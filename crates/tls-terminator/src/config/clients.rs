@@ -37,16 +37,22 @@ impl Loader<'_> {
             section.refuse_groups(&[schema::CLIENT], "client certificates are switched off beside it")?;
             return Ok(Clients { policy: Some(None), checked: Vec::new() });
         }
+        // On a listener that serves a SPIFFE identity, clients need one too unless it says otherwise.
+        let says_otherwise = section.has("client_ca") || section.has("client_spiffe");
+        let implied =
+            section.fields.iter().find(|field| field.key.name == "spiffe" && !says_otherwise).cloned();
+        let implied = implied.filter(|field| field.one(values::switch).is_ok_and(|is_on| is_on));
+        if let Some(field) = section.switched_on("client_spiffe")?.or(implied) {
+            let why = "a SPIFFE client is checked by the agent's bundles, and known by its URI";
+            section.refuse(&["client_ca", "crl", "allow_dns", "allow_cn"], why)?;
+            let policy = self.spiffe_policy(&field, terms(section)?)?;
+            return Ok(Clients { policy: Some(Some(policy)), checked: Vec::new() });
+        }
         let Some(ca) = section.take("client_ca") else {
             let why = format_args!("it needs {} beside it", section.spell("client_ca"));
             return section.refuse_groups(&[schema::CLIENT], why).map(|()| Clients::default());
         };
-        let mut spec = ClientAuthSpec {
-            optional: section.get("client_auth", values::choice)? == Some(Demand::Optional),
-            allow: allow(section)?,
-            max_depth: section.get("client_max_depth", values::number(0..=MAX_DEPTH))?,
-            ..ClientAuthSpec::default()
-        };
+        let mut spec = terms(section)?;
         let crl = section.take("crl");
         let ca_files = self.cache.disk.open_all(&ca, LARGE_FILE)?;
         let crl_files =
@@ -81,6 +87,15 @@ impl Loader<'_> {
         self.snapshot.dates.extend(policy.dates.iter().cloned());
         Ok(Clients { policy: Some(Some(policy)), checked })
     }
+}
+
+fn terms(section: &mut Section) -> Result<ClientAuthSpec, Error> {
+    Ok(ClientAuthSpec {
+        optional: section.get("client_auth", values::choice)? == Some(Demand::Optional),
+        allow: allow(section)?,
+        max_depth: section.get("client_max_depth", values::number(0..=MAX_DEPTH))?,
+        ..ClientAuthSpec::default()
+    })
 }
 
 fn allow(section: &mut Section) -> Result<Allow, Error> {

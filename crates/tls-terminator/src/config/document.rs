@@ -128,7 +128,7 @@ fn scalar(value: &DeValue<'_>) -> Result<String, String> {
 
 fn unknown_key(name: &str, groups: Groups) -> String {
     let name: String = name.chars().take(64).collect();
-    if schema::knows(&[schema::PROCESS], &name) {
+    if schema::knows(&[schema::PROCESS, schema::AGENT], &name) {
         return format!("unknown key {name:?} in this table: it belongs at the top, before any table");
     }
     if schema::knows(schema::LISTENER_TABLE, &name) && schema::knows(groups, "listener") {

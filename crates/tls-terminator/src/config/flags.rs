@@ -14,6 +14,7 @@ const HEADINGS: &[(&str, &[Group])] = &[
     ("Upstream", &[schema::UPSTREAM, schema::GROUP, schema::UPSTREAM_TLS]),
     ("Client addresses", &[schema::ACCESS, schema::PER_ADDRESS]),
     ("Client certificates", &[schema::CLIENT]),
+    ("SPIFFE agent", &[schema::AGENT]),
     ("HTTP mode", &[schema::HTTP, schema::BACKEND, schema::ROUTING]),
     ("Process", &[schema::PROCESS]),
 ];

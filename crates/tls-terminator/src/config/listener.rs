@@ -43,6 +43,7 @@ impl Loader<'_> {
                 "it is for HTTP mode, and the mode is tcp",
             )?;
         }
+        let has_allow_list = section.has("allow_from");
         let guard = guard::read(&mut section, &address, mode == Mode::Tcp)?;
         let is_plain = section.switch("plain")?;
         if is_plain {
@@ -81,7 +82,9 @@ impl Loader<'_> {
         if !passes_all && matches!(&service, Service::Tcp(relays) if relays.values().next().is_none()) {
             return Err(section.missing("upstream"));
         }
-        if is_plain && upstream_tls.values().any(Option::is_some) && guard.allow.is_none() {
+        let lends_identity =
+            std::mem::take(&mut self.lends_identity) || upstream_tls.values().any(Option::is_some);
+        if is_plain && lends_identity && !has_allow_list {
             guard::demand_loopback(&section, &address)?;
         }
         let terminates = !passes_all || matches!(&service, Service::Tcp(relays) if relays.default.is_some());
@@ -89,9 +92,13 @@ impl Loader<'_> {
         if !is_plain {
             let alpn = starttls.iter().map(|Starttls::Postgres| postgres::PROTOCOL.to_owned()).collect();
             let spec = AcceptorSpec { listener: name.clone(), alpn, client_auth, ..AcceptorSpec::default() };
-            let mut identities = self.certificates(&mut section)?;
+            let spiffe = section.switched_on("spiffe")?;
+            // First, so that it is the default: it often has no name that a client could ask for.
+            let svid = spiffe.as_ref().map(|field| self.spiffe_identity(field)).transpose()?;
+            let mut identities = Vec::from_iter(svid.flatten());
+            identities.extend(self.certificates(&mut section)?);
             identities.extend(self.acme(&mut section)?);
-            let has_certificates = orders || !identities.is_empty();
+            let has_certificates = orders || spiffe.is_some() || !identities.is_empty();
             if !has_certificates && (terminates || mode == Mode::Http) {
                 return Err(section.missing("cert"));
             }

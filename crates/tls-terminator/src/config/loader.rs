@@ -1,18 +1,19 @@
 //! One load: from sections to a snapshot.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tokio::sync::Notify;
 
 use super::files::Disk;
 use super::memo::Memo;
 use super::section::Section;
-use super::{Error, process};
+use super::{Error, process, schema};
 use crate::acme;
 use crate::address::Address;
 use crate::route::{Backend, BackendTls, Users};
 use crate::snapshot::Snapshot;
+use crate::spiffe::Workload;
 use crate::tls::{ClientAuth, Dated, Identity, Policy};
 use crate::upstream::Upstream;
 
@@ -26,6 +27,7 @@ pub(super) struct Cache {
     /// With the faults of their lines.
     pub(super) users: Memo<(Arc<Users>, Vec<String>)>,
     pub(super) acme: acme::Registry,
+    pub(super) workloads: Vec<Weak<Workload>>,
     /// The last load passed over a file that was being written.
     pub(super) met_a_writer: bool,
     /// The certificates of the last good load; `None` before the first.
@@ -54,6 +56,10 @@ pub(super) struct Loader<'a> {
     pub(super) warnings: BTreeSet<String>,
     pub(super) sound_policies: HashSet<Policy>,
     pub(super) listener_names: HashSet<String>,
+    /// The settings of the SPIFFE agent, until something needs it.
+    pub(super) spiffe: Section,
+    /// A backend of the present listener shows our SPIFFE identity.
+    pub(super) lends_identity: bool,
     /// Who listens where.
     pub(super) addresses: Vec<(Address, String)>,
     pub(super) snapshot: Snapshot,
@@ -61,19 +67,18 @@ pub(super) struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     pub(super) fn new(cache: &'a mut Cache, admin: Option<Address>) -> Self {
-        let (named_upstreams, remotes, upstreams, warnings, sound_policies, listener_names, snapshot) =
-            Default::default();
-        let addresses = admin.into_iter().map(|address| (address, "admin".to_owned())).collect();
         Self {
             cache,
-            named_upstreams,
-            remotes,
-            upstreams,
-            warnings,
-            sound_policies,
-            listener_names,
-            addresses,
-            snapshot,
+            named_upstreams: HashMap::new(),
+            remotes: HashMap::new(),
+            upstreams: BTreeMap::new(),
+            warnings: BTreeSet::new(),
+            sound_policies: HashSet::new(),
+            listener_names: HashSet::new(),
+            spiffe: Section::default(),
+            lends_identity: false,
+            addresses: admin.into_iter().map(|address| (address, "admin".to_owned())).collect(),
+            snapshot: Snapshot::default(),
         }
     }
 
@@ -88,6 +93,7 @@ impl<'a> Loader<'a> {
         }
         self.snapshot.limits = process::limits(&mut top)?;
         self.snapshot.ticket_keys = process::ticket_keys(&mut top, &mut self.cache.disk)?;
+        self.spiffe.fields = schema::AGENT.iter().filter_map(|key| top.take(key.name)).collect();
         for table in top.tables("upstream") {
             self.name_upstream(table)?;
         }
@@ -96,6 +102,7 @@ impl<'a> Loader<'a> {
         for (section, number) in listeners.into_iter().zip(1..) {
             loaded.push(self.listener(section, number)?);
         }
+        std::mem::take(&mut self.spiffe).finish()?;
         self.assign_challenges(&mut loaded);
         self.snapshot.listeners = loaded.into_iter().map(Arc::new).collect();
         self.snapshot.upstreams = self.upstreams.into_values().collect();

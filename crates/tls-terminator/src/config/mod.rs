@@ -29,6 +29,7 @@ mod routes;
 mod rules;
 mod schema;
 mod section;
+mod spiffe;
 mod templates;
 mod upstream_tls;
 mod upstreams;
@@ -108,7 +109,9 @@ impl Source {
     pub(crate) fn open(args: Args) -> Result<(Self, Process), Error> {
         let mut listener = args.into_section()?;
         let file = listener.take("config").and_then(|field| field.paths().pop());
-        let overrides = schema::PROCESS.iter().filter_map(|key| listener.take(key.name)).collect();
+        let overrides = schema::keys(&[schema::PROCESS, schema::AGENT])
+            .filter_map(|key| listener.take(key.name))
+            .collect();
         if let (Some(_), Some(field)) = (&file, listener.fields.first()) {
             return Err(field.error("beside --config, a listener's settings belong in the file"));
         }

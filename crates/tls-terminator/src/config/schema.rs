@@ -42,8 +42,11 @@ const fn key(name: &'static str, shape: Shape) -> Key {
     flag(name, shape, "", "")
 }
 
-pub(super) const FILE: Groups =
-    &[PROCESS, &[key("listener", Tables(LISTENER_TABLE)), key("upstream", NamedTables(UPSTREAM_TABLE))]];
+pub(super) const FILE: Groups = &[
+    PROCESS,
+    AGENT,
+    &[key("listener", Tables(LISTENER_TABLE)), key("upstream", NamedTables(UPSTREAM_TABLE))],
+];
 #[rustfmt::skip]
 pub(super) const LISTENER_TABLE: Groups = &[
     LISTENER, ACCESS, PER_ADDRESS, CERTIFICATE, ACME, POLICY, TLS, CLIENT,
@@ -87,6 +90,13 @@ pub(super) const PROCESS: Group = &[
     flag("max_connections", One, "N", "Open client connections [default: 100000]"),
     flag("max_handshakes", One, "N", "Handshakes in progress [default: 4096]"),
     flag("max_buffered", One, "SIZE", "HTTP bodies that wait for slow peers [default: 256MiB, or 32MiB a worker]"),
+];
+
+/// Also for the whole process, but not for one that serves Kubernetes.
+#[rustfmt::skip]
+pub(super) const AGENT: Group = &[
+    flag("spiffe_socket", One, "URL", "The Workload API, as unix:///PATH [default: $SPIFFE_ENDPOINT_SOCKET]"),
+    flag("spiffe_id", One, "URI", "Which identity to take, if the agent gives several [default: its first]"),
 ];
 
 #[rustfmt::skip]
@@ -155,6 +165,7 @@ pub(super) const POLICY: Group = &[
 
 #[rustfmt::skip]
 pub(super) const TLS: Group = &[
+    switch("spiffe", "Serve the SPIFFE agent's certificate, and check clients by its bundles"),
     flag("starttls", One, "PROTOCOL", "postgres: take its request for TLS, and direct TLS too"),
     switch("strict_sni", "Refuse names that have no certificate"),
     flag("alpn", List, "PROTOCOL", "Application protocols, best first"),
@@ -166,6 +177,7 @@ pub(super) const TLS: Group = &[
 #[rustfmt::skip]
 pub(super) const CLIENT: Group = &[
     flag("client_ca", Files, "FILE", "Ask for a client certificate from one of these CAs"),
+    switch("client_spiffe", "Or for one from a trust domain that the SPIFFE agent has a bundle of"),
     flag("client_auth", One, "NAME", "required or optional [default: required]"),
     flag("crl", Files, "FILE", "Revocation lists of those CAs"),
     flag("allow_dns", List, "NAME", "Let in clients with this DNS name"),
@@ -202,6 +214,7 @@ pub(super) const UPSTREAM_TLS: Group = &[
     flag("upstream_allow_uri", List, "URI", "Or one of these URIs, such as a SPIFFE ID"),
     flag("upstream_cert", One, "FILE", "A client certificate to show the upstream"),
     flag("upstream_key", One, "FILE", "Its private key [default: in the certificate's file]"),
+    switch("upstream_spiffe", "Show it the SPIFFE agent's certificate, and verify it by the agent's bundles"),
     flag("upstream_alpn", List, "PROTOCOL", "In TCP mode, the application protocols to offer it"),
 ];
 

@@ -98,6 +98,12 @@ impl Section {
         Ok(self.get(name, super::values::switch)?.unwrap_or(false))
     }
 
+    /// Takes a switch, and returns it if it is on.
+    pub(super) fn switched_on(&mut self, name: &str) -> Result<Option<Field>, Error> {
+        let Some(field) = self.take(name) else { return Ok(None) };
+        Ok(field.one(super::values::switch)?.then_some(field))
+    }
+
     pub(super) fn tables(&mut self, name: &str) -> Vec<Section> {
         self.take(name).map(|field| field.tables).unwrap_or_default()
     }

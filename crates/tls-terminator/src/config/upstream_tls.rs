@@ -10,7 +10,7 @@ use super::{Error, schema, values};
 use crate::address::Address;
 use crate::route::BackendTls;
 use crate::tls::files::{Role, Trust};
-use crate::tls::{Connector, PeerName};
+use crate::tls::{Allow, ClientAuthSpec, Connector, PeerName};
 
 impl Loader<'_> {
     pub(super) fn backend_tls(
@@ -18,6 +18,9 @@ impl Loader<'_> {
         section: &mut Section,
         addresses: &[Address],
     ) -> Result<Option<Arc<BackendTls>>, Error> {
+        if let Some(field) = section.switched_on("upstream_spiffe")? {
+            return self.spiffe_tls(&field, section, addresses).map(Some);
+        }
         let has_ca = section.has("upstream_ca");
         if !section.get("upstream_tls", values::switch)?.unwrap_or(has_ca || section.has("upstream_cert")) {
             let why = format_args!("it needs {}", section.spell("upstream_tls"));
@@ -50,6 +53,36 @@ impl Loader<'_> {
         let (tls, dates) = self.cache.backend_tls.get(slot, from, make)?;
         self.snapshot.dates.extend(dates);
         Ok(Some(tls))
+    }
+
+    fn spiffe_tls(
+        &mut self,
+        field: &Field,
+        section: &mut Section,
+        addresses: &[Address],
+    ) -> Result<Arc<BackendTls>, Error> {
+        let why = "a SPIFFE upstream is verified by the agent's bundles and its URI, and shown the agent's certificate";
+        section.refuse(&["upstream_ca", "upstream_allow_dns", "upstream_cert", "upstream_key"], why)?;
+        if section.get("upstream_tls", values::switch)? == Some(false) {
+            return Err(field.error("TLS is switched off beside it"));
+        }
+        let allow =
+            Allow { uris: section.require("upstream_allow_uri")?.each(uri_pattern)?, ..Allow::default() };
+        let server_name =
+            section.get("upstream_server_name", server_name)?.or_else(|| common_host(addresses));
+        let (server_name, protocols) =
+            (server_name.unwrap_or_default(), section.list("upstream_alpn", values::protocol)?);
+        let slot = format!("spiffe {:?}", (&server_name, &allow, &protocols));
+        let policy = self
+            .spiffe_policy(field, ClientAuthSpec { allow, is_for_upstreams: true, ..Default::default() })?;
+        let identity = self.spiffe_identity(field)?;
+        let shown = digest_of(identity.iter().map(|own| Arc::as_ptr(own).addr().to_le_bytes()));
+        let made = self.cache.backend_tls.get(slot, digest_of([policy.fingerprint, shown]), || {
+            let connector = Connector::judging_by(policy).map_err(|cause| field.error(cause))?;
+            let connector = connector.presenting(identity).offering(protocols).resuming();
+            Ok((Arc::new(BackendTls { connector, server_name }), Vec::new()))
+        });
+        made.map(|(tls, _)| tls)
     }
 }
 

@@ -49,7 +49,9 @@ impl Loader<'_> {
     /// The section's `upstream`, to send requests to.
     pub(super) fn backend(&mut self, section: &mut Section, name: &str) -> Result<Option<Backend>, Error> {
         let backend = self.upstream(section, name)?;
-        if backend.iter().flat_map(|backend| &backend.tls).any(|tls| !tls.connector.protocols().is_empty()) {
+        let connector = backend.as_ref().and_then(|backend| Some(&backend.tls.as_ref()?.connector));
+        self.lends_identity |= connector.is_some_and(|connector| connector.is_for_spiffe());
+        if connector.is_some_and(|connector| !connector.protocols().is_empty()) {
             let (alpn, protocol) = (section.spell("upstream_alpn"), section.spell("upstream_protocol"));
             return Err(section.error(format_args!("{alpn} is for TCP mode; HTTP mode goes by {protocol}")));
         }

@@ -15,12 +15,14 @@ use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 use openssl::x509::{X509, X509StoreContextRef, X509VerifyResult};
 
 use self::resumption::Sessions;
+use super::client_auth::{self, ClientAuth};
 use super::error::{Failure, Reason, SetupError};
 use super::extensions::alpn_wire_format;
 use super::handshake::Handshake;
 use super::identity::Identity;
 use super::libssl::LibsslStream;
 use super::{PeerName, Policy, Stream};
+use crate::near;
 use crate::socket::Socket;
 
 /// The built-in OpenSSL does not know where this host keeps its CAs.
@@ -38,6 +40,8 @@ pub(crate) struct Connector {
     identity: Option<Arc<Identity>>,
     /// If there are any, they are checked in place of the server name.
     expected: Arc<[PeerName]>,
+    /// It judges the chain and the names, in libssl's place.
+    policy: Option<Arc<ClientAuth>>,
     /// Offered by ALPN on a relayed connection.
     protocols: Arc<[String]>,
     sessions: Option<Arc<Sessions>>,
@@ -69,6 +73,14 @@ impl Connector {
         Ok(Self::on(builder.build()))
     }
 
+    /// Accepts the upstreams that `policy` lets in, whatever the server name.
+    pub(crate) fn judging_by(policy: Arc<ClientAuth>) -> Result<Self, SetupError> {
+        let mut builder = Self::builder(&Policy::default())?;
+        builder.set_verify(SslVerifyMode::PEER);
+        client_auth::prepare(&mut builder);
+        Ok(Self { policy: Some(policy), ..Self::on(builder.build()) })
+    }
+
     /// Encrypts to whoever answers, as ingress-nginx does for `backend-protocol: HTTPS`.
     pub(crate) fn unverified() -> Result<Self, SetupError> {
         Self::with(None, &Policy::default(), None)
@@ -93,12 +105,23 @@ impl Connector {
         Self { sessions: Some(Arc::default()), ..self }
     }
 
+    pub(crate) fn is_for_spiffe(&self) -> bool {
+        self.policy.is_some()
+    }
+
     pub(crate) fn protocols(&self) -> &[String] {
         &self.protocols
     }
 
     fn on(context: SslContext) -> Self {
-        Self { context, identity: None, expected: Arc::default(), protocols: Arc::default(), sessions: None }
+        Self {
+            context,
+            identity: None,
+            expected: Arc::default(),
+            policy: None,
+            protocols: Arc::default(),
+            sessions: None,
+        }
     }
 
     fn builder(policy: &Policy) -> Result<openssl::ssl::SslContextBuilder, SetupError> {
@@ -117,6 +140,8 @@ impl Connector {
         alpn: &[impl AsRef<str>],
     ) -> io::Result<(Stream, Option<Vec<u8>>)> {
         let mut ssl = self.new_ssl(server_name, &alpn_wire_format(alpn).map_err(io::Error::other)?)?;
+        let policy = self.policy.as_ref().map(near::handle);
+        policy.iter().try_for_each(|policy| client_auth::attach(&mut ssl, policy))?;
         let sessions = self.sessions.as_ref().map(|sessions| (sessions, socket.peer_address()));
         if let Some((sessions, address)) = sessions {
             sessions.attend(
@@ -145,6 +170,9 @@ impl Connector {
         if address.is_none() && !server_name.is_empty() {
             // A NUL would make the binding panic.
             ssl.set_hostname(&server_name.replace('\0', "?"))?;
+        }
+        if self.policy.is_some() {
+            return Ok(ssl);
         }
         if self.expected.is_empty() && !server_name.is_empty() {
             ssl.param_mut().set_hostflags(X509CheckFlags::NO_PARTIAL_WILDCARDS);

@@ -1,7 +1,7 @@
 //! Safe wrappers for the X.509 calls that the `openssl` crate lacks.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_char, c_int, c_long};
+use std::ffi::{CStr, c_char, c_int, c_long};
 use std::ptr;
 
 use foreign_types::{ForeignType, ForeignTypeRef};
@@ -101,16 +101,24 @@ pub(super) fn may_sign_crls(certificate: &X509Ref) -> bool {
     unsafe { sys::X509_get_key_usage(certificate.as_ptr()) & sys::X509v3_KU_CRL_SIGN != 0 }
 }
 
-/// Verifies a chain as libssl does a client's, and also under the policy constraints of its CAs.
-pub(super) fn verify_as_client(
+/// Whether it has a key usage, and that allows signing certificates or CRLs.
+pub(super) fn is_for_issuing(certificate: &X509Ref) -> bool {
+    // SAFETY: the certificate is live. Without a key usage, every bit is set.
+    let usage = unsafe { sys::X509_get_key_usage(certificate.as_ptr()) };
+    usage != u32::MAX && usage & (sys::X509v3_KU_KEY_CERT_SIGN | sys::X509v3_KU_CRL_SIGN) != 0
+}
+
+/// Verifies a chain as libssl does for `purpose`, and also under the policy constraints of its CAs.
+pub(super) fn verify_as_peer(
     chain: &mut X509StoreContextRef,
+    purpose: &CStr,
     max_depth: Option<u32>,
     security_level: u32,
 ) -> Result<bool, ErrorStack> {
     // SAFETY: the context is initialised and exclusively ours, and owns its parameters. The name is a C string,
     // and the object is one of OpenSSL's static ones, which freeing leaves alone.
     unsafe {
-        check(X509_STORE_CTX_set_default(chain.as_ptr(), c"ssl_client".as_ptr()))?;
+        check(X509_STORE_CTX_set_default(chain.as_ptr(), purpose.as_ptr()))?;
         let parameters = X509_STORE_CTX_get0_param(chain.as_ptr());
         sys::X509_VERIFY_PARAM_set_auth_level(parameters, security_level as c_int);
         if let Some(depth) = max_depth {

@@ -51,13 +51,13 @@ pub(in crate::tls) fn prepare(builder: &mut SslContextBuilder) {
     unsafe { SSL_CTX_set_cert_verify_callback(builder.as_ptr(), judge, ptr::null_mut()) }
 }
 
-pub(super) fn attach(ssl: &mut SslRef, policy: &Near<ClientAuth>) -> Result<(), ErrorStack> {
+pub(in crate::tls) fn attach(ssl: &mut SslRef, policy: &Near<ClientAuth>) -> Result<(), ErrorStack> {
     ssl.set_ex_data(SLOT.clone()?, Check { policy: Arc::downgrade(policy), outcome: OnceLock::new() });
     Ok(())
 }
 
 /// `None` if this handshake saw no certificate.
-pub(super) fn holds_until(ssl: &SslRef) -> Option<i64> {
+pub(in crate::tls) fn holds_until(ssl: &SslRef) -> Option<i64> {
     check(ssl)?.outcome.get().map(|(_, verdict)| verdict.unwrap_or(0))
 }
 

@@ -1,21 +1,23 @@
-//! Which client certificates are let in.
+//! Which client certificates are let in. A SPIFFE upstream is judged in the same way.
 
+mod anchors;
 mod hook;
 mod revocation;
 mod verdicts;
 
+use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Arc;
 
 use openssl::error::ErrorStack;
-use openssl::sha::Sha256;
+use openssl::sha::{Sha256, sha256};
 use openssl::ssl::{SslRef, SslVerifyMode};
 use openssl::stack::{Stack, StackRef};
-use openssl::x509::store::{X509Store, X509StoreBuilder};
-use openssl::x509::verify::X509VerifyFlags;
 use openssl::x509::{X509, X509Ref, X509StoreContext, X509VerifyResult};
 
-pub(super) use self::hook::{claimed_subject, prepare};
+use self::anchors::Anchors;
+pub(crate) use self::anchors::{spiffe_id, trust_domain};
+pub(super) use self::hook::{attach, claimed_subject, holds_until, prepare};
 use self::revocation::Revocations;
 use self::verdicts::Case;
 use super::client_identity::ClientIdentity;
@@ -46,6 +48,9 @@ pub(crate) struct ClientAuthSpec {
     pub(crate) allow: Allow,
     /// The most intermediate certificates between a client and an authority.
     pub(crate) max_depth: Option<u32>,
+    /// Each trust domain's CAs, if peers must have SPIFFE IDs. `trust` then has them all, and CRLs are optional.
+    pub(crate) bundles: Option<BTreeMap<String, Vec<X509>>>,
+    pub(crate) is_for_upstreams: bool,
 }
 
 /// One match on any list is enough. With all lists empty, any verified client is let in.
@@ -61,7 +66,7 @@ pub(crate) struct Allow {
 pub(crate) struct ClientAuth {
     /// Less its CRLs.
     spec: ClientAuthSpec,
-    store: X509Store,
+    anchors: Anchors,
     revocations: Revocations,
     pub(crate) fingerprint: Fingerprint,
     /// Of its CAs and CRLs.
@@ -84,7 +89,7 @@ impl From<ErrorStack> for Fault {
 
 impl ClientAuth {
     pub(crate) fn new(mut spec: ClientAuthSpec) -> Result<Arc<Self>, SetupError> {
-        if spec.trust.authorities.is_empty() {
+        if spec.trust.authorities.is_empty() && spec.bundles.is_none() {
             return Err(SetupError("there is no CA certificate to check clients against".into()));
         }
         spec.allow.dns.iter_mut().for_each(|name| *name = names::normalize(name).into());
@@ -92,15 +97,11 @@ impl ClientAuth {
         let crls: Vec<Crl> = std::mem::take(&mut spec.trust.crls);
         let mut dates = std::mem::take(&mut spec.trust.dates);
         let authorities = &spec.trust.authorities;
-        let mut store = X509StoreBuilder::new()?;
-        authorities.iter().try_for_each(|authority| store.add_cert(authority.clone()))?;
-        // With a root present chains must reach it, or its CRL could not revoke an intermediate.
-        if !authorities.iter().any(|authority| authority.issued(authority) == X509VerifyResult::OK) {
-            store.set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
-        }
+        let anchors =
+            spec.bundles.as_ref().map_or_else(|| Anchors::common(authorities), Anchors::by_domain)?;
         let revocations = Revocations::new(crls, authorities)?;
         dates.extend(revocations.dates(unix_now()));
-        Ok(Arc::new(Self { spec, store: store.build(), revocations, fingerprint, dates }))
+        Ok(Arc::new(Self { spec, anchors, revocations, fingerprint, dates }))
     }
 
     /// What may let in a client that its CA has revoked.
@@ -142,8 +143,9 @@ impl ClientAuth {
         if let Some(until) = case.recall(now) {
             return Ok(until);
         }
-        let verified = X509StoreContext::new()?.init(&self.store, leaf, sent, |context| {
-            let passed = x509::verify_as_client(context, self.spec.max_depth, security_level)?;
+        let purpose = if self.spec.is_for_upstreams { c"ssl_server" } else { c"ssl_client" };
+        let verified = X509StoreContext::new()?.init(self.anchors.of(leaf)?, leaf, sent, |context| {
+            let passed = x509::verify_as_peer(context, purpose, self.spec.max_depth, security_level)?;
             Ok(match context.chain() {
                 Some(chain) if passed => self.standing(chain, now),
                 _ if context.error() == X509VerifyResult::OK => Err(Fault::INTERNAL),
@@ -161,7 +163,8 @@ impl ClientAuth {
 
     fn standing(&self, chain: &StackRef<X509>, now: i64) -> Result<i64, Fault> {
         let mut ends = chain.iter().map(|certificate| unix_time(certificate.not_after()));
-        let listed_until = self.revocations.check(chain, &self.spec.trust.authorities, now)?;
+        let listed_until =
+            self.revocations.check(chain, &self.spec.trust.authorities, self.spec.bundles.is_none(), now)?;
         ends.try_fold(listed_until, |until, end| Ok(until.min(end?)))
     }
 }
@@ -188,8 +191,16 @@ pub(super) fn uri_matches(pattern: &str, uri: &str) -> bool {
 fn fingerprint(spec: &ClientAuthSpec) -> Result<Fingerprint, ErrorStack> {
     let texts = |list: &[String]| list.iter().map(|text| text.as_bytes().to_vec()).collect();
     let forgiving = if spec.forgiving { " forgiving" } else { "" };
+    let mut terms = vec![format!("{} {:?}{forgiving}", spec.optional, spec.max_depth).into_bytes()];
+    terms.extend(spec.is_for_upstreams.then(|| b"upstreams".to_vec()));
+    terms.extend(spec.bundles.is_some().then(|| b"spiffe".to_vec()));
+    for (domain, bundle) in spec.bundles.iter().flatten() {
+        for authority in bundle {
+            terms.push([&sha256(domain.as_bytes())[..], &authority.to_der()?].concat());
+        }
+    }
     let lists: [Vec<Vec<u8>>; 6] = [
-        vec![format!("{} {:?}{forgiving}", spec.optional, spec.max_depth).into_bytes()],
+        terms,
         spec.trust
             .authorities
             .iter()

@@ -47,11 +47,12 @@ impl Revocations {
         series.collect::<Result<_, _>>().map(Self)
     }
 
-    /// Until when the answer holds. The client's own issuer must have a list; above it, those given are applied.
+    /// Until when the answer holds. Any list that is given is applied, and the peer's own issuer may need one.
     pub(super) fn check(
         &self,
         verified: &StackRef<X509>,
         authorities: &[X509],
+        issuer_needs_one: bool,
         now: i64,
     ) -> Result<i64, Fault> {
         let mut until = i64::MAX;
@@ -71,7 +72,7 @@ impl Revocations {
             if found.is_none() && named.iter().any(|series| series.revokes(certificate, now)) {
                 return Err(Fault(sys::X509_V_ERR_CERT_REVOKED));
             }
-            let found = found.or((depth > 0).then_some(i64::MAX));
+            let found = found.or((depth > 0 || !issuer_needs_one).then_some(i64::MAX));
             until = until.min(found.ok_or(Fault(sys::X509_V_ERR_UNABLE_TO_GET_CRL))?);
         }
         Ok(until)

@@ -10,6 +10,7 @@ use openssl::ex_data::Index;
 use openssl::ssl::{Ssl, SslContextBuilder, SslRef, SslSession, SslSessionCacheMode};
 use zeroize::Zeroizing;
 
+use crate::tls::client_auth;
 use crate::tls::ffi::{unix_now, unix_time};
 
 /// More addresses than an upstream has at once. Those that its name has moved away from pile up to this.
@@ -80,7 +81,11 @@ impl Sessions {
 
 fn keep(ssl: &SslRef, session: &SslSession) -> Option<()> {
     let keeper = ssl.ex_data(*KEEPER.as_ref().ok()?)?;
-    let until = if ssl.session_reused() { keeper.offered_until } else { verified_until(ssl)? };
+    let until = if ssl.session_reused() {
+        keeper.offered_until
+    } else {
+        client_auth::holds_until(ssl).or_else(|| verified_until(ssl))?
+    };
     let der = Some(Zeroizing::new(session.to_der().ok()?)).filter(|der| der.len() <= MAX_SESSION_BYTES)?;
     let mut sessions = keeper.sessions.lock();
     if sessions.len() >= MAX_SESSIONS && !sessions.contains_key(&keeper.address) {
