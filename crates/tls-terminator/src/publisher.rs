@@ -2,10 +2,21 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use tokio::sync::Notify;
 
 use crate::metrics::METRICS;
 use crate::snapshot::Snapshot;
+use crate::tls::unix_now;
+
+pub(crate) static LAST_RELOAD: ArcSwapOption<Reload> = ArcSwapOption::const_empty();
+
+pub(crate) struct Reload {
+    /// Seconds since 1970.
+    pub(crate) time: i64,
+    /// Why it was refused, if it was.
+    pub(crate) error: Option<String>,
+}
 
 /// The source has a thread to itself, and may block.
 pub(crate) struct Publisher {
@@ -35,6 +46,7 @@ impl Publisher {
             self.serving = applied.is_ok();
             return applied;
         }
+        LAST_RELOAD.store(Some(Reload { time: unix_now(), error: applied.clone().err() }.into()));
         METRICS.count_reload(applied.is_ok());
         match applied {
             Ok(()) => tracing::info!("reloaded"),

@@ -8,6 +8,7 @@ mod authority;
 mod certificate;
 mod challenges;
 #[cfg(any(test, fuzzing))]
+#[allow(unreachable_pub)]
 pub mod fuzz;
 mod keeper;
 mod keepers;
@@ -17,8 +18,8 @@ mod schedule;
 mod settings;
 mod storage;
 
-pub(crate) use self::certificate::{Managed, Registry};
+pub(crate) use self::certificate::Registry;
 pub(crate) use self::challenges::{Challenges, HTTP_PREFIX};
 pub(crate) use self::keepers::Keepers;
-pub(crate) use self::settings::{Binding, Challenge, KeyType, Settings, Wish};
+pub(crate) use self::settings::{Binding, Challenge, Settings, Wish};
 pub(crate) use self::storage::{default_directory, why_unwritable};

@@ -1,5 +1,6 @@
 //! The metrics that are read off the crypto engine and the snapshot at each scrape.
 
+mod identities;
 mod qat;
 
 use std::collections::BTreeMap;
@@ -105,13 +106,8 @@ impl State {
             "Failed connects to the address",
             endpoints().map(|(labels, endpoint)| (labels, ConstCounter::new(endpoint.failures()))),
         )?;
-        let expiries: BTreeMap<_, _> =
-            snapshot.certificates.iter().map(|cert| (&*cert.origin, cert.not_after)).collect();
-        out.family(
-            "certificate_expiry_timestamp_seconds",
-            "When each certificate expires",
-            expiries.into_iter().map(|(origin, time)| ([("certificate", origin)], ConstGauge::new(time))),
-        )?;
+        identities::certificates(&snapshot, out)?;
+        identities::supplies(&snapshot.supplies, out)?;
         out.family(
             "certificate_load_failed",
             "1 for each file in a certificate directory that cannot be loaded",

@@ -1,15 +1,19 @@
-//! The admin listener: `/healthz`, `/readyz` and `/metrics`. It runs off the workers' threads.
+//! The admin listener: `/healthz`, `/readyz`, `/metrics` and `/status`. It runs off the workers' threads.
 
 mod collect;
+mod page;
+mod report;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use http::header::{ALLOW, CONTENT_TYPE};
+use http::header::{
+    ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
+};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -18,6 +22,7 @@ use prometheus_client::registry::Registry;
 use qat_crypto::Engine;
 use tokio::task::JoinHandle;
 
+use crate::address::Address;
 use crate::listener::Listening;
 use crate::metrics::METRICS;
 use crate::snapshot::Snapshot;
@@ -32,6 +37,8 @@ const MAX_REQUEST: usize = 16 * 1024;
 #[derive(Default)]
 pub(crate) struct Status {
     pub(crate) snapshot: ArcSwap<Snapshot>,
+    /// Where each listener is open, by its name.
+    pub(crate) bound: ArcSwap<HashMap<String, Address>>,
     pub(crate) loaded: AtomicBool,
     pub(crate) stopping: AtomicBool,
 }
@@ -40,8 +47,9 @@ pub(crate) async fn serve(listening: Listening, status: Arc<Status>, engine: Eng
     let mut registry = Registry::with_prefix("tls_terminator");
     METRICS.register(&mut registry);
     crate::proxy::http::register_metrics(&mut registry);
-    registry.register_collector(Box::new(collect::State { status: Arc::clone(&status), engine }));
-    let shared = Arc::new((status, registry));
+    registry
+        .register_collector(Box::new(collect::State { status: Arc::clone(&status), engine: engine.clone() }));
+    let shared = Arc::new((status, registry, engine));
     let mut oldest_first = VecDeque::<JoinHandle<_>>::new();
     loop {
         let Ok(socket) = listening.accept().await.and_then(|incoming| incoming.register()) else {
@@ -52,7 +60,7 @@ pub(crate) async fn serve(listening: Listening, status: Arc<Status>, engine: Eng
         };
         let shared = Arc::clone(&shared);
         let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(respond(&request, &shared.0, &shared.1)))
+            std::future::ready(Ok::<_, Infallible>(respond(&request, &shared.0, &shared.1, &shared.2)))
         });
         let connection = hyper::server::conn::http1::Builder::new()
             .timer(TokioTimer::new())
@@ -70,34 +78,28 @@ pub(crate) async fn serve(listening: Listening, status: Arc<Status>, engine: Eng
     }
 }
 
-fn respond<B>(request: &Request<B>, status: &Status, registry: &Registry) -> Response<String> {
+fn respond<B>(
+    request: &Request<B>,
+    status: &Status,
+    registry: &Registry,
+    engine: &Engine,
+) -> Response<String> {
     let (code, body) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".to_owned())
         }
         "/healthz" => (StatusCode::OK, "ok\n".to_owned()),
-        "/readyz" if status.stopping.load(Ordering::Acquire) => {
-            (StatusCode::SERVICE_UNAVAILABLE, "stopping\n".to_owned())
-        }
-        "/readyz"
-            if status
-                .snapshot
-                .load()
-                .supplies
-                .workload
-                .as_ref()
-                .is_some_and(|it| it.state().svid.is_none()) =>
-        {
-            (StatusCode::SERVICE_UNAVAILABLE, "no SPIFFE identity\n".to_owned())
-        }
-        "/readyz" if status.loaded.load(Ordering::Acquire) => (StatusCode::OK, "ok\n".to_owned()),
-        "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "starting\n".to_owned()),
+        "/readyz" => match status.why_not_ready() {
+            Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
+            None => (StatusCode::OK, "ok\n".to_owned()),
+        },
+        "/status" => return show(request, &report::report(status, engine)),
         "/metrics" => {
             let mut text = String::new();
             let encoded = prometheus_text::encode(&mut text, registry);
             (encoded.map_or(StatusCode::INTERNAL_SERVER_ERROR, |()| StatusCode::OK), text)
         }
-        _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".to_owned()),
+        _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz, /metrics or /status\n".to_owned()),
     };
     let mut response = Response::new(body);
     *response.status_mut() = code;
@@ -106,5 +108,24 @@ fn respond<B>(request: &Request<B>, status: &Status, registry: &Registry) -> Res
     if code == StatusCode::METHOD_NOT_ALLOWED {
         headers.insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
     }
+    response
+}
+
+/// A page for a browser, and JSON for the rest, unless the query says which.
+fn show<B>(request: &Request<B>, report: &serde_json::Value) -> Response<String> {
+    let mut accepted = request.headers().get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    let is_page = match request.uri().query() {
+        Some("format=html") => true,
+        Some("format=json") => false,
+        _ => accepted.any(|types| types.contains("text/html")),
+    };
+    let mut response = Response::new(if is_page { page::page(report) } else { format!("{report:#}\n") });
+    let headers = [
+        (CONTENT_TYPE, if is_page { "text/html; charset=utf-8" } else { "application/json" }),
+        (CONTENT_SECURITY_POLICY, page::SECURITY_POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CACHE_CONTROL, "no-store"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }

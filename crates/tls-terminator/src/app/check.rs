@@ -16,6 +16,9 @@ pub(super) struct Args {
     /// Fail if there is any warning
     #[arg(long)]
     strict: bool,
+    /// Print the effective configuration, as a file
+    #[arg(long)]
+    print: bool,
     #[command(flatten)]
     config: config::Args,
 }
@@ -40,6 +43,9 @@ pub(super) fn run(args: Args) -> Outcome {
     log::flush();
     if args.strict && log::warnings() > 0 {
         return Err(format!("--strict: {} warning(s)", log::warnings()).into());
+    }
+    if args.print {
+        print!("{}\n# ", source.print()?);
     }
     let (listeners, certificates) = (snapshot.listeners.len(), snapshot.certificates.len());
     println!(

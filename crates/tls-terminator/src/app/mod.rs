@@ -2,6 +2,7 @@
 
 mod accept;
 mod begin;
+mod changes;
 mod check;
 mod demo;
 mod lifecycle;

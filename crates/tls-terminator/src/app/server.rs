@@ -10,6 +10,7 @@ use qat_crypto::Engine;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
+use super::changes;
 use super::worker::{self, Shared, Workers};
 use crate::address::Address;
 use crate::admin::Status;
@@ -114,6 +115,11 @@ impl Server {
         }
         snapshot.log_level.into_iter().for_each(log::set_level);
         snapshot.warn_about_dates();
+        if self.status.loaded.load(Ordering::Acquire) {
+            changes::log(&self.status.snapshot.load(), &snapshot);
+        }
+        let bound = |open: &Open| (open.front.listener.load().name.clone(), open.socket.address.clone());
+        self.status.bound.store(Arc::new(self.sockets.open.values().map(bound).collect()));
         self.status.snapshot.store(Arc::new(snapshot));
         self.status.loaded.store(true, Ordering::Release);
     }

@@ -51,7 +51,7 @@ impl Source {
         let mut loaded = self.load();
         for _ in 0..MAX_RETRIES {
             match &loaded {
-                Ok((snapshot, _)) if self.newly_bad(snapshot).next().is_none() => break,
+                Ok(loaded) if self.newly_bad(&loaded.snapshot).next().is_none() => break,
                 Err(error) if error.is_premature => break,
                 _ => sleep(STEADY).await,
             }
@@ -113,10 +113,12 @@ impl Follower {
             Err(error) if error.is_premature => self.source.cache.met_a_writer = true,
             Err(error) => self.publisher.publish(Err(error.message))?,
             Ok(loaded) => {
-                let snapshot = self.source.announce(loaded);
+                let (snapshot, outline) = self.source.announce(loaded);
                 let supplies = snapshot.supplies.clone();
                 self.publisher.publish(Ok(snapshot))?;
                 if self.publisher.serves_latest() {
+                    outline.log_changes_since(&self.source.outline);
+                    self.source.outline = outline;
                     self.source.cache.disk.keep(!supplies.is_empty());
                     self.follow(supplies);
                 }
@@ -130,7 +132,7 @@ impl Follower {
         let source = &mut self.source;
         let met_a_writer = source.cache.met_a_writer;
         source.cache.disk.is_replaying = true;
-        let loaded = source.load().map(|loaded| source.announce(loaded));
+        let loaded = source.load().map(|loaded| source.announce(loaded).0);
         (source.cache.disk.is_replaying, source.cache.met_a_writer) = (false, met_a_writer);
         self.publisher.refresh(loaded.map_err(|error| error.message));
     }
@@ -155,6 +157,6 @@ impl Follower {
 }
 
 fn awaited(loaded: &Result<Loaded, Error>) -> Option<Arc<Workload>> {
-    let supplies = &loaded.as_ref().ok()?.0.supplies;
+    let supplies = &loaded.as_ref().ok()?.snapshot.supplies;
     supplies.workload.clone().filter(|_| supplies.awaits_identity)
 }

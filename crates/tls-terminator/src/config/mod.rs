@@ -20,6 +20,7 @@ mod limits;
 mod listener;
 mod loader;
 mod memo;
+mod outline;
 mod policies;
 mod process;
 mod relays;
@@ -44,7 +45,8 @@ use std::time::{Duration, Instant};
 use self::files::{CONFIG_FILE, Disk, STEADY, Unreadable};
 use self::flags::Flags;
 use self::loader::{Cache, Loader};
-use self::section::{Field, Section};
+use self::outline::Outline;
+use self::section::{Field, Place, Section};
 use crate::process::Process;
 use crate::snapshot::{Limits, Snapshot, Supplies};
 use crate::tls::TicketKeys;
@@ -100,10 +102,15 @@ pub(crate) struct Source {
     bad_certificates: BTreeMap<String, String>,
     /// Those of the first load, until they are followed.
     first_supplies: Supplies,
+    /// Of what is being served.
+    outline: Outline,
 }
 
-/// With what to warn about.
-type Loaded = (Snapshot, BTreeSet<String>);
+struct Loaded {
+    snapshot: Snapshot,
+    warnings: BTreeSet<String>,
+    outline: Outline,
+}
 
 impl Source {
     pub(crate) fn open(args: Args) -> Result<(Self, Process), Error> {
@@ -115,9 +122,18 @@ impl Source {
         if let (Some(_), Some(field)) = (&file, listener.fields.first()) {
             return Err(field.error("beside --config, a listener's settings belong in the file"));
         }
-        let (started, cache, warnings, bad_certificates, first_supplies) = Default::default();
-        let mut source =
-            Self { file, overrides, listener, started, cache, warnings, bad_certificates, first_supplies };
+        let (started, cache, warnings, bad_certificates, first_supplies, outline) = Default::default();
+        let mut source = Self {
+            file,
+            overrides,
+            listener,
+            started,
+            cache,
+            warnings,
+            bad_certificates,
+            first_supplies,
+            outline,
+        };
         let mut top = patiently(|| source.read())?;
         let fixed = fixed_at_start(&top);
         let process = process::process(&mut top)?;
@@ -126,18 +142,24 @@ impl Source {
     }
 
     pub(crate) fn load_first(&mut self) -> Result<Snapshot, Error> {
-        let first = patiently(|| self.load()).map(|loaded| self.announce(loaded))?;
+        let first;
+        (first, self.outline) = patiently(|| self.load()).map(|loaded| self.announce(loaded))?;
         self.first_supplies = first.supplies.clone();
         self.cache.disk.keep(!first.supplies.is_empty());
         Ok(first)
     }
 
+    /// The flags, the variables and the file as one file, less what may be secret.
+    pub(crate) fn print(&mut self) -> Result<String, Error> {
+        patiently(|| self.read()).map(|top| outline::print(&top))
+    }
+
     fn load(&mut self) -> Result<Loaded, Error> {
         let mut top = self.read()?;
+        let outline = Outline::of(&top);
         let fixed = fixed_at_start(&top);
         let process = process::process(&mut top)?;
-        let listeners =
-            if self.file.is_some() { top.tables("listener") } else { vec![self.listener.clone()] };
+        let listeners = top.tables("listener");
         let (mut snapshot, mut warnings) =
             Loader::new(&mut self.cache, process.admin.clone()).load(top, listeners)?;
         warnings.extend(Args::misspelt_variables());
@@ -145,17 +167,17 @@ impl Source {
             warnings.extend(needing_a_restart(&self.started.1, &fixed));
         }
         snapshot.log_level = Some(process.log_level);
-        Ok((snapshot, warnings))
+        Ok(Loaded { snapshot, warnings, outline: outline.with_files(&self.cache.disk, self.file.as_deref()) })
     }
 
     /// Logs what is wrong with a load that is about to be served, unless the last one had it too.
-    fn announce(&mut self, (snapshot, warnings): Loaded) -> Snapshot {
+    fn announce(&mut self, Loaded { snapshot, warnings, outline }: Loaded) -> (Snapshot, Outline) {
         warnings.difference(&self.warnings).for_each(|warning| tracing::warn!("{warning}"));
         self.newly_bad(&snapshot).for_each(|error| tracing::error!("{error}"));
         self.warnings = warnings;
         self.bad_certificates.clone_from(&snapshot.bad_certificates);
         self.cache.served = Some(snapshot.certificates.clone());
-        snapshot
+        (snapshot, outline)
     }
 
     fn newly_bad<'a>(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a String> {
@@ -163,7 +185,7 @@ impl Source {
         bad.filter(|(file, error)| self.bad_certificates.get(*file) != Some(error)).map(|(_, error)| error)
     }
 
-    /// The file, with the process-wide flags in place of its keys.
+    /// The file or else the flags of a listener, with the process-wide flags in place of its keys.
     fn read(&mut self) -> Result<Section, Error> {
         self.cache.disk.begin_load();
         let mut top = Section::default();
@@ -174,6 +196,9 @@ impl Source {
                 ..Error::new(format_args!("--config: {}: {cause}", path.display()))
             })?;
             top = document::parse(path, &bytes)?;
+        } else {
+            let (place, values, tables) = (Place::Flag, Vec::new(), vec![self.listener.clone()]);
+            top.fields.push(Field { key: &schema::LISTENERS, place, values, tables });
         }
         for field in &self.overrides {
             top.take(field.key.name);

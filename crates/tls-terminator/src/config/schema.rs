@@ -42,11 +42,8 @@ const fn key(name: &'static str, shape: Shape) -> Key {
     flag(name, shape, "", "")
 }
 
-pub(super) const FILE: Groups = &[
-    PROCESS,
-    AGENT,
-    &[key("listener", Tables(LISTENER_TABLE)), key("upstream", NamedTables(UPSTREAM_TABLE))],
-];
+pub(super) const LISTENERS: Key = key("listener", Tables(LISTENER_TABLE));
+pub(super) const FILE: Groups = &[PROCESS, AGENT, &[LISTENERS, key("upstream", NamedTables(UPSTREAM_TABLE))]];
 #[rustfmt::skip]
 pub(super) const LISTENER_TABLE: Groups = &[
     LISTENER, ACCESS, PER_ADDRESS, CERTIFICATE, ACME, POLICY, TLS, CLIENT,
@@ -72,7 +69,7 @@ pub(super) const CONFIG: Group =
 pub(super) const PROCESS: Group = &[
     flag("workers", One, "N", "Worker threads [default: the CPUs allowed]"),
     switch("pin_workers", "Keep each worker on one CPU"),
-    flag("admin", One, "ADDR", "Serve /healthz, /readyz and /metrics here"),
+    flag("admin", One, "ADDR", "Serve /healthz, /readyz, /metrics and /status here"),
     switch("reuse_port", "Let a second process bind the same ports, for upgrades"),
     flag("backend", One, "NAME", "auto, qat, multibuffer or software [default: auto]"),
     flag("offload", List, "OPERATION", "What may go to a device, or all [default: all but prf, hkdf, rsa_decrypt]"),

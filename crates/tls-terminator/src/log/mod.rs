@@ -3,6 +3,7 @@
 //! Record a client's text as a `&str` field or with `?`, never with `%` or in the message: those
 //! are the forms that the text format quotes and escapes.
 
+mod changes;
 mod queue;
 
 use std::io;
@@ -16,6 +17,7 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::layer::SubscriberExt;
 
+pub(crate) use self::changes::Changes;
 use self::queue::Queue;
 use crate::metrics::METRICS;
 

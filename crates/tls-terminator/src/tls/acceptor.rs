@@ -23,8 +23,8 @@ use super::handshake::Handshake;
 use super::libssl::LibsslStream;
 use super::selection::Selection;
 use super::{
-    Certificates, ClientHello, Negotiated, Policy, Stream, TicketKeys, extensions, ffi, handover, providers,
-    sessions,
+    Certificates, ClientHello, Identity, Negotiated, Policy, Stream, TicketKeys, extensions, ffi, handover,
+    providers, sessions,
 };
 use crate::names::NameMap;
 use crate::near;
@@ -118,6 +118,15 @@ impl Acceptor {
 
     pub(crate) fn has_certificate_for(&self, name: Option<&str>) -> bool {
         self.spec.certificates.get(name).is_some()
+    }
+
+    /// One comes once for each name that it serves.
+    pub(crate) fn certificates(&self) -> impl Iterator<Item = &Arc<Identity>> {
+        self.spec.certificates.values().flatten()
+    }
+
+    pub(crate) fn checks_clients(&self) -> bool {
+        self.spec.client_auth.values().any(Option::is_some)
     }
 
     /// The client-certificate policy of a normalized name, to compare with a connection's.

@@ -14,6 +14,7 @@ use qat_crypto::{EcKey, Group};
 
 use super::error::{SetupError, first_reason};
 use super::ffi::{self, unix_now, unix_time};
+use super::names::distinguished_name;
 use super::ocsp::Staple;
 use super::policy::{ML_DSA, Policy};
 use super::providers;
@@ -105,6 +106,27 @@ impl Identity {
         let uris = alternatives.iter().flatten().filter_map(|name| name.uri().map(str::to_owned));
         let names = self.names.iter().map(ToString::to_string);
         names.chain(self.addresses.iter().map(ToString::to_string)).chain(uris).collect()
+    }
+
+    pub(crate) fn issuer(&self) -> String {
+        distinguished_name(self.leaf.issuer_name())
+    }
+
+    /// Such as `RSA-2048`.
+    pub(crate) fn key_description(&self) -> String {
+        let sized = |kind| format!("{kind}-{}", self.leaf.public_key().map_or(0, |key| key.bits()));
+        match (self.key_type, ML_DSA.iter().find(|(_, id)| *id == self.key_type)) {
+            (_, Some((name, _))) => name.to_string_lossy().into_owned(),
+            (Id::EC, _) => sized("ECDSA"),
+            (Id::ED25519, _) => "Ed25519".to_owned(),
+            (Id::ED448, _) => "Ed448".to_owned(),
+            (Id::RSA | Id::RSA_PSS, _) => sized("RSA"),
+            _ => sized("other"),
+        }
+    }
+
+    pub(crate) fn is_stapled(&self) -> bool {
+        self.staple.as_ref().is_some_and(|staple| staple.fresh().is_some())
     }
 
     /// Staples this DER OCSP response for as long as it is fresh.

@@ -200,6 +200,12 @@ impl Disk {
         guards.map(|(path, _)| Path::new(path))
     }
 
+    /// Of the files that the last load read.
+    pub(in crate::config) fn digests(&self) -> impl Iterator<Item = (&Path, Digest)> {
+        let read = self.seen.iter().filter(|(_, seen)| seen.round == self.round && seen.limit != DIRECTORY);
+        read.filter_map(|(path, seen)| Some((Path::new(path), seen.content.clone().ok()?)))
+    }
+
     /// What the last load read or looked for, where links lead, and whether each is a directory.
     pub(in crate::config) fn inputs(&self) -> impl Iterator<Item = (&Path, bool)> {
         let used = self.seen.iter().filter(|(_, seen)| seen.round == self.round);

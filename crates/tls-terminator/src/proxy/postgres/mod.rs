@@ -2,6 +2,7 @@
 
 mod cancels;
 #[cfg(any(test, fuzzing))]
+#[allow(unreachable_pub)]
 pub mod fuzz;
 mod opening;
 mod watch;
