@@ -61,7 +61,9 @@ fn every_metric_that_the_dashboard_and_the_alerts_name_exists() {
     let named: BTreeSet<_> =
         Regex::new(r"tls_terminator_\w+").unwrap().find_iter(&text).map(|it| it.as_str()).collect();
     assert!(named.len() > 15);
-    let exists = |name: &&str| sum_series(&metrics, name, &[]).is_some();
+    // The sidecar's own suite has an ACME authority and a SPIFFE agent, and finds their metrics.
+    let is_elsewhere = |name: &str| name.contains("_acme_") || name.contains("_spiffe_");
+    let exists = |name: &&str| is_elsewhere(name) || sum_series(&metrics, name, &[]).is_some();
     assert_eq!(named.into_iter().filter(|name| !exists(name)).collect::<Vec<_>>(), [""; 0]);
 }
 
