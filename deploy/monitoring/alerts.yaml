@@ -3,8 +3,11 @@ groups:
   - name: tls-terminator
     rules:
       - alert: TlsTerminatorCertificateExpiring
+        # A short-lived certificate is not late until it is well past the time to renew it.
         expr: >-
           min by (job, certificate) (tls_terminator_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+          unless min by (job, certificate) ((tls_terminator_certificate_expiry_timestamp_seconds - time())
+          / (tls_terminator_certificate_expiry_timestamp_seconds - tls_terminator_certificate_start_timestamp_seconds)) > 0.2
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -15,6 +18,42 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Certificate {{ $labels.certificate }} has expired."
+      - alert: TlsTerminatorNameExpiring
+        # Every certificate that an instance has for the name is about to expire.
+        expr: >-
+          min by (job, name) (max without (certificate) (tls_terminator_certificate_name_expiry_timestamp_seconds)
+          - time() < 2 * 86400
+          unless max without (certificate) ((tls_terminator_certificate_name_expiry_timestamp_seconds - time())
+          / ignoring (name) group_left () (tls_terminator_certificate_expiry_timestamp_seconds
+          - tls_terminator_certificate_start_timestamp_seconds)) > 0.2)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.name }} has no certificate that lasts another two days."
+      - alert: TlsTerminatorAcmeFailing
+        expr: max by (job, name) (tls_terminator_acme_failures) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "No certificate can be ordered for {{ $labels.name }}; /status says why."
+      - alert: TlsTerminatorAcmeCertificateMissing
+        expr: max by (job, name) (tls_terminator_acme_certificate_missing) == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.name }} has no certificate at all; /status says why."
+      - alert: TlsTerminatorSpiffeAgentAway
+        expr: tls_terminator_spiffe_agent_connected == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its SPIFFE agent, and serves until its identity expires."
+      - alert: TlsTerminatorSpiffeIdentityMissing
+        expr: tls_terminator_spiffe_identity_missing == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The SPIFFE identity of {{ $labels.instance }} has expired or been withdrawn."
       - alert: TlsTerminatorCertificateNotLoaded
         expr: max by (job, certificate) (tls_terminator_certificate_load_failed) == 1
         for: 10m
@@ -55,7 +94,7 @@ groups:
           summary: "Over 5% of the requests to route {{ $labels.route }} get a 5xx status."
       - alert: TlsTerminatorOverloaded
         expr: >-
-          rate(tls_terminator_refused_connections_total[5m]) > 0
+          rate(tls_terminator_refused_connections_total{reason!~"address_.*"}[5m]) > 0
           or rate(tls_terminator_handshake_failures_total{reason="handshake_limit"}[5m]) > 0
           or rate(tls_terminator_accept_errors_total[5m]) > 0
         for: 10m

@@ -17,6 +17,7 @@ fn every_example_is_valid() {
     setup.files.write("tls/tls.key", setup.identity.key_pem());
     setup.files.write("certs/site.pem", setup.identity.bundle_pem());
     setup.files.write("clients/ca.pem", setup.ca.cert_pem());
+    setup.files.write("servers/ca.pem", setup.ca.cert_pem());
     setup.files.write("clients/crl.pem", setup.ca.crl(&[]));
     setup.files.write("ticket.key", payload(1, 80));
     setup.files.write("staff.htpasswd", "alice:{PLAIN}example\n");
@@ -24,7 +25,8 @@ fn every_example_is_valid() {
         fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples")).unwrap().collect();
     assert!(examples.len() >= 4);
     for example in examples {
-        let config = setup.write_config(&fs::read_to_string(example.unwrap().path()).unwrap());
+        let text = fs::read_to_string(example.unwrap().path()).unwrap();
+        let config = setup.write_config(&text.replace("acme-v02.api.letsencrypt.org", "127.0.0.1:1"));
         let checked = run(Terminator::command().args(["check", "--config", &config]));
         assert_eq!(checked.stderr, "");
         assert!(checked.success().starts_with("ok"));
