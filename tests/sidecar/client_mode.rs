@@ -271,3 +271,15 @@ fn off_loopback_it_must_say_who_may_use_it() {
         run(&mut command(&format!("check {flags} --listen {listen}"))).success();
     }
 }
+
+#[test]
+fn an_empty_value_switches_no_check_off() {
+    for name in ["CA", "CERT", "TLS", "ALLOW_URI", "ALLOW_DNS", "SPIFFE"] {
+        let variable = format!("TLS_TERMINATOR_UPSTREAM_{name}");
+        assert!(run(command("check --plain --upstream :1").env(&variable, "")).failure().contains(&variable));
+    }
+    let listener = "[[listener]]\nlisten = '127.0.0.1:0'\nplain = true\nupstream = ':1'\nupstream_tls = true";
+    let files = Scratch::new();
+    let config = files.write("terminator.toml", format!("{listener}\nupstream_allow_uri = []"));
+    assert_refused(&format!("--config {config}"), &["upstream_allow_uri", "empty list"]);
+}

@@ -42,6 +42,25 @@ fn each_host_has_its_own_profile_and_inherits_the_rest() {
     assert!(server.wait_for_log("legacy profile").contains("old.test"));
 }
 
+#[test]
+fn a_session_does_not_outlive_the_profile_that_allowed_its_suite() {
+    let (ca, files, upstream) = (Authority::root(), Scratch::new(), Upstream::echo());
+    files.write("tls.pem", ca.localhost(KeyType::Rsa2048).bundle_pem());
+    let listener =
+        format!("[[listener]]\nlisten = '127.0.0.1:0'\nupstream = '{upstream}'\ncert = 'tls.pem'\n");
+    let server =
+        serve_file(&files, &format!("{listener}[[listener.host]]\nnames = 'localhost'\nprofile = 'legacy'"));
+    let connect = |option| {
+        let mut client = test_support::s_client(&ca, server.address(), "localhost");
+        run(client.args(["-tls1_2", "-cipher", "AES128-SHA", option, &files.path("session")]))
+    };
+    connect("-sess_out").success();
+    assert!(connect("-sess_in").success().contains("Reused"));
+    files.write("terminator.toml", listener);
+    server.wait_for_log("reloaded");
+    connect("-sess_in").failure();
+}
+
 fn openssl(files: &Scratch, arguments: &str) -> Command {
     let mut command = Command::new(tool("openssl-3.5"));
     command.args(arguments.split(' ')).current_dir(files.root());

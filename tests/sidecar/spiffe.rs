@@ -242,6 +242,12 @@ fn each_message_replaces_all_even_while_the_configuration_is_broken() {
     eventually("the partner to be back", || mesh.admits(&server, &billing));
     assert!(!mesh.admits(&server, &web));
 
+    let mut forged = crl;
+    *forged.last_mut().unwrap() ^= 1;
+    let mut with_forged_crl = state.clone();
+    with_forged_crl["crl"] = json!([encode_block(&forged)]);
+    agent.give(&with_forged_crl);
+    server.wait_for_log("its message is no use: a CRL");
     state["svids"][1]["x509SvidKey"] = state["svids"][0]["x509SvidKey"].clone();
     agent.give(&state);
     server.wait_for_log("the key does not match");

@@ -187,11 +187,12 @@ fn the_alerts_on_identities_fire_when_they_should_and_their_metrics_exist() {
     run(Command::new(tool("promtool")).args(rules).current_dir(repository())).success();
     let files = Scratch::new();
     let acme = format!(
-        "--acme a.test --acme-agree-terms --acme-directory https://127.0.0.1:1 --acme-storage {}",
+        "--acme a.test --acme-agree-terms --acme-directory https://127.0.0.1:1/?{SECRET} --acme-storage {}",
         files.path("")
     );
     let server = serve(&format!("--upstream :1 {acme}"));
     server.wait_for_metric("acme_certificate_missing", &[("name", "a.test")], 1.0);
     eventually("a failure", || server.metric("acme_failures", &[("name", "a.test")]) > 0.0);
+    assert!(!(server.log() + &status(&server).to_string()).contains(SECRET));
     assert!(server.metric("acme_next_order_timestamp_seconds", &[]) > (unix_now() - 3600) as f64);
 }

@@ -46,8 +46,7 @@ impl Publisher {
             self.serving = applied.is_ok();
             return applied;
         }
-        LAST_RELOAD.store(Some(Reload { time: unix_now(), error: applied.clone().err() }.into()));
-        METRICS.count_reload(applied.is_ok());
+        record(&applied);
         match applied {
             Ok(()) => tracing::info!("reloaded"),
             Err(error) => tracing::error!("reload failed, the previous configuration keeps serving: {error}"),
@@ -55,10 +54,12 @@ impl Publisher {
         Ok(())
     }
 
-    /// Serves the same configuration with newer identities. That is no reload, and leaves a refused one standing.
+    /// Serves the same configuration with newer identities. Only a failure counts as a reload.
     pub(crate) fn refresh(&mut self, loaded: Result<Snapshot, String>) {
         if let Err(error) = loaded.and_then(&mut self.apply) {
-            tracing::error!("a new identity cannot be served: {error}");
+            let error = format!("a new identity cannot be served: {error}");
+            tracing::error!("{error}");
+            record(&Err(error));
         }
     }
 
@@ -75,4 +76,9 @@ impl Publisher {
     pub(crate) async fn hangup(&self) {
         self.hangup.notified().await;
     }
+}
+
+fn record(outcome: &Result<(), String>) {
+    LAST_RELOAD.store(Some(Reload { time: unix_now(), error: outcome.clone().err() }.into()));
+    METRICS.count_reload(outcome.is_ok());
 }

@@ -54,10 +54,7 @@ fn without_advice_it_renews_with_a_third_of_the_life_left() {
 
 #[test]
 fn advice_brings_a_renewal_forward_and_while_that_fails_the_old_certificate_serves() {
-    let (pebble, upstream) = (
-        Pebble::with(&json!({ "profiles": { "long": { "validityPeriod": 7_776_000 } } }), 0),
-        Upstream::echo(),
-    );
+    let (pebble, upstream) = (Pebble::start(), Upstream::echo());
     let client = pebble.client();
     let first = wait_for_certificate(&client, &pebble.front(&upstream, ""), None);
     pebble.advise_renewing(&first);

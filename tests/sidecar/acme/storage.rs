@@ -45,6 +45,10 @@ fn a_kill_after_any_request_loses_neither_the_account_nor_the_certificate() {
         });
         let mut server = pebble.front(&upstream, &flags);
         arrival.recv_timeout(PATIENCE).unwrap();
+        if step == "/finalize-order" {
+            // The validation that came while nothing listened.
+            server.wait_for_log("validation failed");
+        }
         server.signal(Signal::KILL);
         server.wait();
         drop(resume);

@@ -62,7 +62,7 @@ impl Site {
         let [one, two, three] = servers.each_ref().map(|server| server.upstream.address());
         let config = format!(
             "[[listener]]\nlisten = '127.0.0.1:0'\nstarttls = 'postgres'\ncert = 'tls.pem'\nupstream = ['{one}', '{two}']\n\
-             {more}\n[[listener.host]]\nnames = 'tenant.test'\nupstream = '{three}'"
+             {more}\n[[listener.host]]\nnames = 'tenant.test'\nmax_conns = 1\nupstream = '{three}'"
         );
         Self { front: serve_file(&files, &config), ca, servers, _files: files }
     }

@@ -81,7 +81,7 @@ impl Authority {
 
     /// The body of any answer but a success is a problem document.
     async fn exchange(&self, mut request: Request<BodyWrapper<Bytes>>) -> Result<Response<Bytes>, Error> {
-        let url = request.uri().to_string();
+        let url = without_query(&request.uri().to_string()).to_owned();
         if !is_https(&url) {
             return Err(failed(format_args!("{url} is not an https URL")));
         }
@@ -138,6 +138,11 @@ impl HttpClient for Authority {
             Ok(BytesResponse { parts, body: Box::new(body) })
         })
     }
+}
+
+/// For messages: a query may hold a token.
+pub(super) fn without_query(url: &str) -> &str {
+    url.split_once('?').map_or(url, |(rest, _)| rest)
 }
 
 /// In seconds from now.

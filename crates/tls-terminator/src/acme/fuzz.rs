@@ -1,7 +1,7 @@
 //! The fuzz target for the files of the ACME storage directory.
 
 use super::records::{Attempts, OpenChallenge, OpenOrder, Record, Registration};
-use super::schedule::{LONGEST_WAIT, Schedule, Setback, renewal_time};
+use super::schedule::{Kind, LONGEST_WAIT, Schedule, Setback, renewal_time};
 use super::settings::KeyType;
 use super::{account, certificate};
 
@@ -17,9 +17,11 @@ pub fn check(input: &[u8]) {
         );
     }
     if let Some(before) = read::<Attempts>(input) {
-        for (lifetime, is_refusal) in [(None, true), (Some(0), false), (Some(before.issued_at), true)] {
+        for (lifetime, kind) in
+            [(None, Kind::Wasted), (Some(0), Kind::Outage), (Some(before.issued_at), Kind::Abandoned)]
+        {
             let schedule = Schedule { retry: 120, lifetime };
-            let setback = Setback { error: String::new(), is_refusal, retry_after: Some(before.not_before) };
+            let setback = Setback { error: String::new(), kind, retry_after: Some(before.not_before) };
             let next = schedule.after_failure(&before, setback, NOW, 1.0).not_before;
             assert!(NOW < next && next <= NOW + LONGEST_WAIT);
             assert!((NOW..NOW + LONGEST_WAIT).contains(&schedule.after_success(&before, NOW).not_before));

@@ -1,18 +1,19 @@
 //! Keeps one name's certificate fresh.
 
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::Request;
 use instant_acme::{BodyWrapper, Error, RenewalInfo};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 
-use super::authority::{self, Authority, failed, is_refusal};
+use super::authority::{self, Authority, failed, is_refusal, without_query};
 use super::order::{self, Attempt};
 use super::records::Attempts;
-use super::schedule::{LONGEST_WAIT, Schedule, Setback, renewal_time};
+use super::schedule::{Kind, LONGEST_WAIT, Schedule, Setback, renewal_time};
 use super::settings::Wish;
 use super::storage::{Folder, LOCK_POLL, Locked};
 use crate::tls::{Identity, date, unix_now};
@@ -20,6 +21,8 @@ use crate::tls::{Identity, date, unix_now};
 /// Between looks at the storage and the clock, either of which may change under us.
 const LOOK: i64 = 60;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(600);
+/// Whoever holds the root's lock writes two bytes.
+const FORMAT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Of what an authority says in an error.
 const MAX_ERROR: usize = 1024;
 
@@ -36,6 +39,7 @@ pub(super) struct Keeper {
     advice: Option<Advice>,
     /// What could not be stored. It holds us back all the same.
     unsaved: Option<Attempts>,
+    locked_out_since: Option<Instant>,
 }
 
 /// The authority's word on when to renew.
@@ -48,7 +52,7 @@ struct Advice {
 impl Keeper {
     pub(super) fn new(wish: Wish, authority: Result<Authority, String>, supplied: Arc<Notify>) -> Self {
         let announced = wish.certificate.identity();
-        Self { wish, authority, supplied, announced, advice: None, unsaved: None }
+        Self { wish, authority, supplied, announced, advice: None, unsaved: None, locked_out_since: None }
     }
 
     /// `nudge` makes it look at once.
@@ -70,6 +74,7 @@ impl Keeper {
         let next = due.max(attempts.not_before);
         self.show(Some(&attempts).filter(|_| due <= now), next.max(now));
         if now < next {
+            self.locked_out_since = self.locked_out_since.filter(|_| due <= now && self.unsaved.is_some());
             let advice_ends =
                 self.advice.as_ref().filter(|_| stored.is_some()).map_or(i64::MAX, |it| it.until);
             return Duration::from_secs((next.min(advice_ends) - now).clamp(1, LOOK) as u64);
@@ -79,7 +84,7 @@ impl Keeper {
             Ok(Some(locked)) => locked,
             Ok(None) => return LOCK_POLL,
             Err(error) => {
-                self.unsaved = Some(self.note_failure(&attempts, &failed(error), None));
+                self.unsaved = Some(self.note_failure(&attempts, &failed(error), None, None));
                 return Duration::ZERO;
             }
         };
@@ -91,26 +96,46 @@ impl Keeper {
         Duration::ZERO
     }
 
-    async fn lock(&self) -> std::io::Result<Option<Locked>> {
-        Folder::root(&self.wish.settings.storage).settle_format().await?;
+    /// `None` while another replica is at work. One that takes longer than any attempt may has hung.
+    async fn lock(&mut self) -> io::Result<Option<Locked>> {
+        let hung =
+            || io::Error::other("another process has held a lock in the storage directory for too long");
+        let root = Folder::root(&self.wish.settings.storage);
+        timeout(FORMAT_TIMEOUT, root.settle_format()).await.map_err(|_| hung())??;
         // A certificate that cannot be read now may be a good one, and is not ordered again.
-        match self.wish.certificate.take_up() {
-            Err(error) if error.kind() != std::io::ErrorKind::InvalidData => Err(error),
-            _ => self.wish.certificate.folder.try_lock(),
+        let locked = match self.wish.certificate.take_up() {
+            Err(error) if error.kind() != io::ErrorKind::InvalidData => return Err(error),
+            _ => self.wish.certificate.folder.try_lock()?,
+        };
+        self.locked_out_since = locked.is_none().then(|| self.locked_out_since.unwrap_or_else(Instant::now));
+        match self.locked_out_since {
+            Some(since) if since.elapsed() > 2 * ATTEMPT_TIMEOUT => Err(hung()),
+            _ => Ok(locked),
         }
     }
 
     async fn order(&mut self, locked: &Locked, replaced: Option<&Identity>, before: &Attempts) -> Attempts {
         let authority = match &self.authority {
             Ok(authority) => authority.afresh(),
-            Err(error) => return self.note_failure(before, &failed(error), None),
+            Err(error) => return self.note_failure(before, &failed(error), None, None),
         };
         let (wish, managed) = (&self.wish, Arc::clone(&self.wish.certificate));
-        tracing::info!(name = managed.name, directory = managed.directory, "ordering a certificate");
-        let attempt = Attempt { wish, authority: &authority, locked, replaced, refusals: before.refusals };
+        tracing::info!(
+            name = managed.name,
+            directory = without_query(&managed.directory),
+            "ordering a certificate"
+        );
+        let attempt = Attempt {
+            wish,
+            authority: &authority,
+            locked,
+            replaced,
+            refusals: before.refusals,
+            setback: None.into(),
+        };
         let outcome = timeout(ATTEMPT_TIMEOUT, Box::pin(attempt.run())).await;
         if let Err(error) = outcome.unwrap_or_else(|_| Err(failed("the order took too long"))) {
-            return self.note_failure(before, &error, authority.asked_to_wait_for());
+            return self.note_failure(before, &error, attempt.setback.get(), authority.asked_to_wait_for());
         }
         managed.progress().issued += 1;
         let expires = self.take_up().map(|identity| date(identity.not_after).to_string());
@@ -118,11 +143,18 @@ impl Keeper {
         self.schedule().after_success(before, unix_now())
     }
 
-    fn note_failure(&self, before: &Attempts, error: &Error, retry_after: Option<i64>) -> Attempts {
+    fn note_failure(
+        &self,
+        before: &Attempts,
+        error: &Error,
+        kind: Option<Kind>,
+        retry_after: Option<i64>,
+    ) -> Attempts {
         let text = error.to_string();
         let text = text.trim_start_matches("API error: ");
         let text = text[..text.floor_char_boundary(MAX_ERROR)].replace(char::is_control, " ");
-        let setback = Setback { error: text, is_refusal: is_refusal(error), retry_after };
+        let kind = kind.unwrap_or(if is_refusal(error) { Kind::Refusal } else { Kind::Outage });
+        let setback = Setback { error: text, kind, retry_after };
         let attempts = self.schedule().after_failure(before, setback, unix_now(), fastrand::f64());
         let managed = &self.wish.certificate;
         managed.progress().failed += 1;
@@ -175,7 +207,11 @@ impl Keeper {
                 let (window, lasts) = self.ask_for_advice(identity).await.unwrap_or_else(|error| {
                     let (name, error) = (&self.wish.certificate.name, error.to_string());
                     tracing::info!(name, error, "no word from the authority on when to renew");
-                    (last.and_then(|last| last.window), Some(600))
+                    let asked = self.authority.as_ref().ok().and_then(Authority::asked_to_wait_for);
+                    (
+                        last.and_then(|last| last.window),
+                        Some(asked.map_or(0, |time| time - unix_now()).max(600)),
+                    )
                 });
                 Advice {
                     of: Arc::clone(identity),
@@ -195,6 +231,10 @@ impl Keeper {
 
     /// Returns the window if the authority gives any, and the seconds until it should be asked again.
     async fn ask_for_advice(&self, identity: &Identity) -> Result<(Option<Range<i64>>, Option<i64>), Error> {
+        // RFC 9773 forbids asking about one that has expired.
+        if identity.not_after <= unix_now() {
+            return Ok((None, None));
+        }
         let (authority, _turn) = (self.authority.as_ref().map_err(failed)?, TURNS.acquire().await);
         let base = authority.directory(&self.wish.settings.directory).await?.renewal_info;
         let Some((base, id)) = base.zip(order::identifier(identity.leaf())) else { return Ok((None, None)) };

@@ -1,5 +1,6 @@
 //! One attempt to get a certificate. Each step is stored, so an attempt that is cut short is not begun again.
 
+use std::cell::Cell;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use super::account;
 use super::authority::{Authority, failed, is, is_final, problem};
 use super::certificate::{self, CERTIFICATE_FILE};
 use super::records::{OpenChallenge, OpenOrder, Record};
+use super::schedule::Kind;
 use super::settings::{Challenge, Wish};
 use super::storage::Locked;
 use crate::tls::{Identity, unix_now};
@@ -39,6 +41,8 @@ pub(super) struct Attempt<'a> {
     pub(super) replaced: Option<&'a Identity>,
     /// So far. Each moves on to the next kind of challenge.
     pub(super) refusals: u32,
+    /// Set where the error does not say what kind of setback it is.
+    pub(super) setback: Cell<Option<Kind>>,
 }
 
 impl Attempt<'_> {
@@ -81,8 +85,10 @@ impl Attempt<'_> {
         let chain = order.poll_certificate(&POLLING).await?;
         let key = Zeroizing::new(key.private_key_to_pem_pkcs8().map_err(failed)?);
         let file = Zeroizing::new([chain.trim_end().as_bytes(), b"\n", &key].concat());
-        let unusable =
-            |cause: &str| problem(StatusCode::BAD_REQUEST, format!("the new certificate is no use: {cause}"));
+        let unusable = |cause: &str| {
+            self.setback.set(Some(Kind::Wasted));
+            problem(StatusCode::BAD_REQUEST, format!("the new certificate is no use: {cause}"))
+        };
         if certificate::parse(self.name(), &file).map_err(|cause| unusable(&cause))?.not_after <= unix_now() {
             return Err(unusable("it has expired, by this host's clock"));
         }
@@ -97,7 +103,13 @@ impl Attempt<'_> {
         let key = key.filter(|key| present.is_none_or(|present| !present.public_eq(key)));
         let Some((url, key)) = open.url.clone().zip(key) else { return Ok(None) };
         match account.order(url).await {
-            Ok(mut order) => Ok((order.state().status != OrderStatus::Invalid).then_some((order, key))),
+            Ok(mut order) => {
+                if order.state().status != OrderStatus::Invalid {
+                    return Ok(Some((order, key)));
+                }
+                self.setback.set(Some(Kind::Abandoned));
+                Err(why_invalid(&mut order).await)
+            }
             Err(error) if is_final(&error) => Ok(None),
             Err(error) => Err(error),
         }

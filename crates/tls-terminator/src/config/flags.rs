@@ -3,9 +3,9 @@
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use super::Error;
 use super::schema::{self, Group, Key, Shape};
 use super::section::{Field, Place, Section, split};
+use super::{Error, values};
 
 const HEADINGS: &[(&str, &[Group])] = &[
     ("Listener", &[schema::CONFIG, schema::LISTENER]),
@@ -18,6 +18,9 @@ const HEADINGS: &[(&str, &[Group])] = &[
     ("HTTP mode", &[schema::HTTP, schema::BACKEND, schema::ROUTING]),
     ("Process", &[schema::PROCESS]),
 ];
+/// Beside the groups that are checks throughout.
+const CHECKS: &[&str] =
+    &["upstream_allow_dns", "upstream_allow_uri", "upstream_spiffe", "spiffe", "spiffe_id"];
 const VARIABLES: &str = "Each flag is also a variable: --client-ca is TLS_TERMINATOR_CLIENT_CA.";
 
 /// The flags of one listener and of the process, or `--config`.
@@ -34,9 +37,14 @@ impl<const WITH_LISTENER: bool> Flags<WITH_LISTENER> {
     /// An empty value is usually a shell variable that was not set. That must not switch a check off.
     pub(super) fn into_section(mut self) -> Result<Section, Error> {
         let is_empty = |field: &Field| field.values.iter().all(|value| value.trim().is_empty());
+        let given = |name| self.0.fields.iter().find(|field| field.key.name == name && !is_empty(field));
+        let is_http = given("mode").is_some_and(|mode| mode.values[0].trim().eq_ignore_ascii_case("http"));
+        let is_client_mode =
+            !is_http && given("plain").is_some_and(|plain| plain.one(values::switch).is_ok_and(|it| it));
         let is_a_check = |field: &Field| {
-            ["allow_from", "deny_from"].contains(&field.key.name)
-                || schema::knows(&[schema::CLIENT], field.key.name)
+            CHECKS.contains(&field.key.name)
+                || schema::knows(&[schema::ACCESS, schema::CLIENT], field.key.name)
+                || is_client_mode && schema::knows(&[schema::UPSTREAM_TLS], field.key.name)
         };
         self.0
             .fields

@@ -117,7 +117,7 @@ impl Follower {
                 let supplies = snapshot.supplies.clone();
                 self.publisher.publish(Ok(snapshot))?;
                 if self.publisher.serves_latest() {
-                    outline.log_changes_since(&self.source.outline);
+                    outline.log_changes_since(&self.source.outline, &self.source.bad_certificates);
                     self.source.outline = outline;
                     self.source.cache.disk.keep(!supplies.is_empty());
                     self.follow(supplies);

@@ -37,7 +37,8 @@ impl Outline {
         self
     }
 
-    pub(super) fn log_changes_since(&self, before: &Self) {
+    /// The `bad` files have had a line already, with their errors.
+    pub(super) fn log_changes_since(&self, before: &Self, bad: &BTreeMap<String, String>) {
         let mut changes = Changes::default();
         for (setting, from, to) in Changes::between(&before.settings, &self.settings) {
             let [from, to] = [from, to].map(|value| value.map(|(shown, _)| shown.as_str()));
@@ -46,7 +47,7 @@ impl Outline {
             }
         }
         for (file, from, to) in Changes::between(&before.files, &self.files) {
-            if changes.has_room() {
+            if !bad.contains_key(file) && changes.has_room() {
                 tracing::info!(file, "file {}", Changes::verb(from, to));
             }
         }

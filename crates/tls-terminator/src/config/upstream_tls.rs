@@ -88,6 +88,13 @@ impl Loader<'_> {
 
 fn expected_names(section: &mut Section) -> Result<Vec<PeerName>, Error> {
     let uri = |uri: String| if uri.ends_with("/*") { PeerName::UriUnder(uri) } else { PeerName::Uri(uri) };
+    let is_list = |field: &&Field| field.key.name.starts_with("upstream_allow_");
+    let mut lists = section.fields.iter().filter(is_list);
+    if let Some(first) = lists.clone().next().filter(|_| lists.all(|list| list.values.is_empty())) {
+        return Err(
+            first.error("with an empty list the server name would be verified; leave it out for that")
+        );
+    }
     let mut names = section.list("upstream_allow_dns", |text| values::host(text).map(PeerName::Dns))?;
     names.extend(section.list("upstream_allow_uri", |text| uri_pattern(text).map(uri))?);
     Ok(names)

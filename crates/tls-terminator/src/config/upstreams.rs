@@ -188,6 +188,7 @@ fn question(text: &str, protocol: Protocol) -> Result<Question, String> {
         Ok(Question::Connect)
     } else if !kind.eq_ignore_ascii_case("grpc") {
         let path = values::url_path(text).ok().filter(|path| path.parse::<PathAndQuery>().is_ok());
+        let text = text.split('?').next().unwrap_or_default();
         path.map(Question::Path)
             .ok_or_else(|| format!("{text:?} is neither tcp nor a path such as /healthz, nor grpc"))
     } else if protocol != Protocol::Http2 {

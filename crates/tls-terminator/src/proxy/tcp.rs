@@ -31,8 +31,9 @@ pub(crate) async fn serve(downstream: &mut Downstream, client: &Client, route: R
     let started = Instant::now();
     let Route { destination, idle_timeout, postgres, access_log } = route;
     let mut opening = BytesMut::new();
-    if let Some((cancels, patience)) = postgres.as_ref().filter(|_| destination.upstream.endpoints.len() > 1)
-    {
+    let has_a_choice =
+        destination.upstream.endpoints.len() > 1 || destination.upstream.spec.max_conns.is_some();
+    if let Some((cancels, patience)) = postgres.as_ref().filter(|_| has_a_choice) {
         let sorting = sort_out_cancel(downstream, &mut opening, cancels, &destination, client);
         if Box::pin(timeout(*patience, sorting)).await != Ok(true) {
             return;
@@ -85,7 +86,8 @@ impl Drop for Pair<'_> {
     }
 }
 
-/// Balancing could give a cancel request to the wrong server. True if `opening` is the start of something else.
+/// Balancing could give a cancel request to the wrong server, or queue it behind its own query.
+/// True if `opening` is the start of something else.
 async fn sort_out_cancel(
     downstream: &mut Downstream,
     opening: &mut BytesMut,

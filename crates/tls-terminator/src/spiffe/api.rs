@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
 use std::net::Ipv4Addr;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Request};
 use prost::Message;
 use tokio::net::{TcpStream, UnixStream};
-use tokio::time::timeout;
 use zeroize::{Zeroize, Zeroizing};
 
 use crate::address::Address;
@@ -18,8 +16,6 @@ use crate::socket::Socket;
 
 /// Room for the bundles of a thousand trust domains.
 const MAX_MESSAGE: usize = 16 << 20;
-/// An agent answers at once, if only to say that it has nothing.
-const FIRST_ANSWER: Duration = Duration::from_secs(30);
 /// Whether a message is compressed, and its length.
 const PREFIX: usize = 5;
 const PERMISSION_DENIED: &[u8] = b"7";
@@ -56,10 +52,10 @@ pub(super) enum Ended {
     Broken(String),
 }
 
-/// Gives `take` each message, until the call ends.
+/// Gives `take` each message, until the call ends. The caller bounds the wait.
 pub(super) async fn stream(agent: &Address, take: impl FnMut(&Response)) -> Result<Infallible, Ended> {
-    let connecting = async { h2::client::handshake(connect(agent).await?).await.map_err(io::Error::other) };
-    let (client, connection) = timeout(FIRST_ANSWER, connecting).await.map_err(broken)?.map_err(broken)?;
+    let (client, connection) =
+        h2::client::handshake(connect(agent).await.map_err(broken)?).await.map_err(broken)?;
     // The call learns of the connection's end by itself, after whatever came before it.
     let drive = async {
         let _ = connection.await;
@@ -94,7 +90,7 @@ async fn call(
         client.send_request(request.body(()).map_err(broken)?, false).map_err(broken)?;
     // If the agent has answered already, its answer says more than this error would.
     let _ = question.send_data(Bytes::from_static(&[0; PREFIX]), true);
-    let (head, mut body) = timeout(FIRST_ANSWER, answer).await.map_err(broken)?.map_err(broken)?.into_parts();
+    let (head, mut body) = answer.await.map_err(broken)?.into_parts();
     if !head.status.is_success() {
         return Err(broken(format_args!("it answered {}", head.status)));
     } else if head.headers.contains_key("grpc-status") {
@@ -103,6 +99,12 @@ async fn call(
     let mut received = Zeroizing::new(Vec::new());
     while let Some(data) = body.data().await.transpose().map_err(broken)? {
         body.flow_control().release_capacity(data.len()).map_err(broken)?;
+        // By hand, so that growing leaves no copy of a key behind.
+        if received.spare_capacity_mut().len() < data.len() {
+            let mut larger = Vec::with_capacity(2 * (received.len() + data.len()));
+            larger.extend_from_slice(&received);
+            received = larger.into();
+        }
         received.extend_from_slice(&data);
         while let Some(response) = next_message(&mut received)? {
             take(&response);

@@ -8,7 +8,7 @@ use openssl::x509::X509;
 
 use super::api::{Entry, Response};
 use crate::tls::files::{self, Role, Trust};
-use crate::tls::{Identity, SetupError, spiffe_id, unix_now};
+use crate::tls::{ClientAuth, ClientAuthSpec, Identity, SetupError, spiffe_id, unix_now};
 
 /// An X.509 SPIFFE Verifiable Identity Document, with what to verify peers by.
 pub(crate) struct Svid {
@@ -54,7 +54,12 @@ impl Svid {
         response.crls.iter().for_each(|crl| digest.update(&sha256(crl)));
         let (identity, crls, trust_digest) = (identity.into(), response.crls.clone(), digest.finish());
         let svid = Self { id, trust_domain, identity, bundles, crls, trust_digest };
-        svid.trust().map_err(|cause| format!("a CRL: {cause}")).map(|_| svid)
+        // What a load would refuse is refused here, where the last identity is then still watched for its expiry.
+        let trial = |trust| ClientAuth::new(ClientAuthSpec { trust, ..ClientAuthSpec::default() });
+        if !svid.crls.is_empty() {
+            svid.trust().and_then(trial).map_err(|cause| format!("a CRL: {cause}"))?;
+        }
+        Ok(svid)
     }
 
     /// The CRLs, and every domain's CAs to check their signatures with.

@@ -9,11 +9,13 @@ use tokio::time::sleep;
 use super::api::{self, Ended, Response};
 use super::svid::Svid;
 use crate::address::Address;
-use crate::tls::unix_now;
+use crate::tls::{Identity, unix_now};
 
 /// Between calls. It doubles up to the longest while they fail.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// How long a call lasts at least, though it brings no fresh identity.
+const SILENCE: Duration = Duration::from_secs(20);
 /// The clock may jump, so expiry is looked for rather than waited for.
 const EXPIRY_CHECK: Duration = Duration::from_secs(1);
 
@@ -58,11 +60,14 @@ impl Workload {
     async fn listen(&self, supplied: &Notify) {
         let mut pause = FIRST_PAUSE;
         loop {
-            let Err(ended) = api::stream(&self.agent, |response| {
+            let take = |response: &Response| {
                 pause = FIRST_PAUSE;
                 self.take(response, supplied);
-            })
-            .await;
+            };
+            let ended = tokio::select! {
+                Err(ended) = api::stream(&self.agent, take) => ended,
+                () = self.overdue() => Ended::Broken("it has gone silent".to_owned()),
+            };
             self.lock().is_connected = matches!(ended, Ended::Denied(_));
             if let Ended::Denied(_) = ended {
                 self.withdraw("the agent has withdrawn it", supplied);
@@ -70,6 +75,21 @@ impl Workload {
             self.complain(ended.to_string());
             sleep(pause.mul_f64(1.0 + fastrand::f64() / 2.0)).await;
             pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    /// Returns when an agent that still heard us would have spoken: it renews at half of an identity's life.
+    /// A ping would tell sooner, but gRPC servers hang up on clients that send them.
+    async fn overdue(&self) {
+        let is_fresh = |svid: Arc<Svid>| {
+            let Identity { not_before, not_after, .. } = *svid.identity;
+            unix_now() < not_after - (not_after - not_before) / 4
+        };
+        loop {
+            sleep(SILENCE).await;
+            if !self.state().svid.is_some_and(is_fresh) {
+                return;
+            }
         }
     }
 

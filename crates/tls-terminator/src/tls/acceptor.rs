@@ -23,8 +23,8 @@ use super::handshake::Handshake;
 use super::libssl::LibsslStream;
 use super::selection::Selection;
 use super::{
-    Certificates, ClientHello, Identity, Negotiated, Policy, Stream, TicketKeys, extensions, ffi, handover,
-    providers, sessions,
+    Certificates, ClientHello, Identity, Negotiated, Policy, Profile, Stream, TicketKeys, extensions, ffi,
+    handover, providers, sessions,
 };
 use crate::names::NameMap;
 use crate::near;
@@ -221,13 +221,19 @@ impl Acceptor {
         Ok(ssl)
     }
 
-    /// libssl resumes a session only in the context that made it. Ours covers the listener, the name
+    /// libssl resumes a session only in the context that made it. Ours covers the listener, the name, the suites
     /// and the whole client policy, CRLs included, so any change means a full handshake.
     fn session_context(&self, name: Option<&str>) -> [u8; 32] {
         let mut hash = Sha256::new();
         hash_field(&mut hash, self.spec.listener.as_bytes());
         hash_field(&mut hash, name.unwrap_or_default().as_bytes());
         hash_field(&mut hash, self.client_auth(name).map_or(&[], |policy| &policy.fingerprint));
+        // In TLS 1.2 libssl would resume with a suite that we no longer allow.
+        let (policy, _) = self.terms(name);
+        if policy.profile == Profile::Legacy || !policy.suites.is_empty() {
+            hash_field(&mut hash, &[(policy.profile == Profile::Legacy).into()]);
+            policy.suites.iter().for_each(|suite| hash_field(&mut hash, suite.as_bytes()));
+        }
         hash.finish()
     }
 

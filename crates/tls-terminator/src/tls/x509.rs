@@ -10,7 +10,9 @@ use openssl::error::ErrorStack;
 use openssl::nid::Nid;
 use openssl::pkcs7::Pkcs7SignedRef;
 use openssl::stack::StackRef;
-use openssl::x509::{X509, X509Crl, X509CrlRef, X509Ref, X509Revoked, X509RevokedRef, X509StoreContextRef};
+use openssl::x509::{
+    GeneralNameRef, X509, X509Crl, X509CrlRef, X509Ref, X509Revoked, X509RevokedRef, X509StoreContextRef,
+};
 use openssl_sys as sys;
 
 use super::ffi::check;
@@ -89,6 +91,12 @@ pub(super) fn encode_with_trust(certificate: &X509Ref) -> Result<Vec<u8>, ErrorS
         let mut der = check(length).map(|()| vec![0; length as usize])?;
         check(i2d_X509_AUX(certificate.as_ptr(), &mut der.as_mut_ptr())).map(|()| der)
     }
+}
+
+/// Also if it is not UTF-8, which the binding would pass over.
+pub(super) fn is_uri(name: &GeneralNameRef) -> bool {
+    // SAFETY: the name is live, and its structure is public in OpenSSL's headers.
+    unsafe { (*name.as_ptr()).type_ == sys::GEN_URI }
 }
 
 pub(super) fn is_ca(certificate: &X509Ref) -> bool {

@@ -43,9 +43,11 @@ impl Anchors {
 /// Its ID and that ID's trust domain, if `leaf` is what SPIFFE demands of a workload's certificate.
 pub(crate) fn spiffe_id(leaf: &X509Ref) -> Option<(String, String)> {
     let alternatives = leaf.subject_alt_names()?;
-    let mut uris = alternatives.iter().filter_map(|name| name.uri());
-    let id =
-        uris.next().filter(|_| uris.next().is_none() && !x509::is_ca(leaf) && !x509::is_for_issuing(leaf))?;
+    let mut uris = alternatives.iter().filter(|name| x509::is_uri(name));
+    let id = uris
+        .next()?
+        .uri()
+        .filter(|_| uris.next().is_none() && !x509::is_ca(leaf) && !x509::is_for_issuing(leaf))?;
     Some((id.to_owned(), trust_domain(id)?.to_owned()))
 }
 
