@@ -24,8 +24,8 @@ fn every_example_is_valid() {
     let examples: Vec<_> =
         fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples")).unwrap().collect();
     assert!(examples.len() >= 4);
-    for example in examples {
-        let text = fs::read_to_string(example.unwrap().path()).unwrap();
+    for example in examples.into_iter().map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
+        let text = fs::read_to_string(example).unwrap();
         let config = setup.write_config(&text.replace("acme-v02.api.letsencrypt.org", "127.0.0.1:1"));
         let checked = run(Terminator::command().args(["check", "--config", &config]));
         assert_eq!(checked.stderr, "");
