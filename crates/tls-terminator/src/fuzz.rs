@@ -1,7 +1,9 @@
 //! The targets that `scripts/fuzz.sh` runs. Each has a `check`, which panics if a property fails, and `seeds`.
 
-pub use crate::kubernetes::fuzz_gateway as gateway_routes;
+pub use crate::acme::fuzz as acme_storage;
+pub use crate::kubernetes::{fuzz_gateway as gateway_routes, fuzz_ingress as annotations};
 pub use crate::proxy::http::fuzz_http1 as http1_response;
+pub use crate::proxy::postgres::fuzz as starttls;
 pub use crate::proxy_protocol::fuzz as proxy_protocol;
 pub use crate::route::{fuzz as routes, fuzz_filters as filters};
 pub use crate::tls::files::{fuzz as certificate_files, fuzz_tickets as ticket_files};

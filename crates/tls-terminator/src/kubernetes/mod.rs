@@ -29,10 +29,10 @@ use self::api::Api;
 pub(crate) use self::args::Args;
 pub(crate) use self::check::{CheckArgs, check};
 use self::cluster::Cluster;
-#[cfg(any(test, fuzzing))]
-pub use self::gateway::fuzz as fuzz_gateway;
 use self::ingress::Translator;
 use self::report::{Problem, Report};
+#[cfg(any(test, fuzzing))]
+pub use self::{gateway::fuzz as fuzz_gateway, ingress::fuzz as fuzz_ingress};
 use crate::metrics::METRICS;
 use crate::publisher::Publisher;
 

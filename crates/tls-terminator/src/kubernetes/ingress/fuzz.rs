@@ -63,7 +63,7 @@ thread_local! {
 
 /// Whatever is written, there is a snapshot, no backend is reached past the guard, and all that an Ingress can have us
 /// call is fenced.
-pub(crate) fn check(input: &[u8]) {
+pub fn check(input: &[u8]) {
     let mut input = Input(input);
     let path = format!("/{}", String::from_utf8_lossy(input.piece()));
     let (mut annotations, mut settings) = (Map::new(), Map::new());
@@ -105,7 +105,7 @@ pub(crate) fn check(input: &[u8]) {
 }
 
 /// Inputs to start from.
-pub(crate) fn seeds() -> Vec<Vec<u8>> {
+pub fn seeds() -> Vec<Vec<u8>> {
     let written = |index: usize| {
         let value = SAMPLES[index % SAMPLES.len()].1;
         [&[(index % SAMPLES.len()) as u8, value.len() as u8], value.as_bytes()].concat()

@@ -12,7 +12,7 @@ mod classes;
 mod defaults;
 mod entries;
 #[cfg(any(test, fuzzing))]
-pub(crate) mod fuzz;
+pub mod fuzz;
 mod materials;
 mod paths;
 mod route;
