@@ -106,6 +106,7 @@ fn a_backend_whose_policy_breaks_gets_no_plaintext() {
     let relayed =
         || https(site.port(443), &Client::new(&site.authority), "a.test").ok().map(|it| it.outcome());
     wait_for_outcome(site.port(80), "a.test/", "app");
+    eventually("TLS to the pod of a TLSRoute", || relayed().as_deref() == Some("app"));
 
     site.cluster.delete(&map);
     site.wait_for(&policy, "/ancestors/0", ("Accepted", "NoValidCACertificate"));

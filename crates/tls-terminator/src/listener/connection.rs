@@ -177,7 +177,7 @@ impl Opening<'_> {
         }
         let name = hello.server_name.as_deref();
         if let Some(Some(upstream)) = listener.passthrough.get(name) {
-            let destination = Destination { upstream: near::handle(upstream.draw()), tls: None };
+            let destination = Destination { upstream: near::handle(upstream.draw().0), tls: None };
             return Ok(self.opened(Transport::Plain(socket, received), None, Some(destination)));
         }
         // As in PostgreSQL: otherwise a client of another protocol could be led here.
@@ -352,8 +352,9 @@ impl Opening<'_> {
         let upstream = upstreams.get(name);
         let upstream =
             upstream.ok_or_else(|| Failure::new(Reason::UnknownName, "no upstream for this name"))?;
-        let tls = self.listener.upstream_tls.get(name).and_then(Option::as_ref);
-        Ok(Some(Destination { upstream: near::handle(upstream.draw()), tls: tls.map(near::handle) }))
+        let (upstream, tls) = upstream.draw();
+        let tls = tls.or_else(|| self.listener.upstream_tls.get(name)?.as_ref());
+        Ok(Some(Destination { upstream: near::handle(upstream), tls: tls.map(near::handle) }))
     }
 }
 

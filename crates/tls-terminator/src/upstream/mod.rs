@@ -21,7 +21,7 @@ pub(crate) use self::check::{HealthCheck, Question};
 pub(crate) use self::endpoint::{Endpoint, Lease, stable_hash};
 pub(crate) use self::fence::Fence;
 use self::queue::Queue;
-pub(crate) use self::split::draw;
+pub(crate) use self::split::{Share, draw};
 pub(crate) use self::transport::{BackendTls, Protocol};
 use self::turn::Turn;
 use crate::address::Address;
@@ -90,7 +90,7 @@ pub(crate) struct Upstream {
     turns: [Turn; 2],
     queue: Option<Arc<Queue>>,
     /// Of one made by [`split`](Self::split).
-    shares: Vec<(u32, Arc<Upstream>)>,
+    shares: Vec<(u32, Share)>,
 }
 
 impl Upstream {

@@ -3,7 +3,10 @@
 use std::sync::{Arc, LazyLock};
 
 use super::turn::Turn;
-use super::{Upstream, UpstreamSpec};
+use super::{BackendTls, Upstream, UpstreamSpec};
+
+/// An upstream, and the TLS that it is spoken to with.
+pub(crate) type Share = (Arc<Upstream>, Option<Arc<BackendTls>>);
 
 /// `None` if no weight is above 0.
 pub(crate) fn draw<T>(shares: &[(u32, T)]) -> Option<&T> {
@@ -24,12 +27,12 @@ impl Upstream {
     }
 
     /// Has no address of its own, and gives each relayed connection to one of the others.
-    pub(crate) fn split(name: String, shares: Vec<(u32, Arc<Self>)>) -> Arc<Self> {
+    pub(crate) fn split(name: String, shares: Vec<(u32, Share)>) -> Arc<Self> {
         let (spec, turns) = (UpstreamSpec::new(name, Vec::new()), [Turn::new(), Turn::new()]);
         Arc::new(Self { spec, endpoints: Vec::new(), turns, queue: None, shares })
     }
 
-    pub(crate) fn draw(self: &Arc<Self>) -> &Arc<Self> {
-        draw(&self.shares).unwrap_or(self)
+    pub(crate) fn draw(self: &Arc<Self>) -> (&Arc<Self>, Option<&Arc<BackendTls>>) {
+        draw(&self.shares).map_or((self, None), |(upstream, tls)| (upstream, tls.as_ref()))
     }
 }

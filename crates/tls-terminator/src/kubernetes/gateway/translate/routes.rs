@@ -20,7 +20,7 @@ use crate::kubernetes::gateway::objects::gateway::Reference;
 use crate::kubernetes::gateway::objects::route::{self as spec, BackendRef, Rule};
 use crate::kubernetes::gateway::objects::{Kind, Object};
 use crate::route::{self, Action, Backend, Filter, PathMatch, Route};
-use crate::upstream::Upstream;
+use crate::upstream::{Share, Upstream};
 
 /// A gRPC stream may be silent for long, and its client sets its own deadline.
 const GRPC_SILENCE: Duration = Duration::from_secs(3600);
@@ -224,14 +224,12 @@ impl Builder<'_, '_> {
     }
 
     /// One that cannot be used gets an upstream without addresses, which resets its share of the connections.
-    fn relay(&mut self, to: &Reference, terminates: bool) -> Arc<Upstream> {
-        let Some(found) = self.resolve(to) else { return Upstream::nowhere() };
-        if terminates && found.tls != Ok(None) {
-            self.unresolved
-                .get_or_insert(Fault::new("UnsupportedProtocol", "a BackendTLSPolicy is for HTTP"));
-            return Upstream::nowhere();
-        }
-        found.upstream.0
+    fn relay(&mut self, to: &Reference, terminates: bool) -> Share {
+        let share = self.resolve(to).and_then(|found| {
+            let tls = if terminates { self.keep_fault(found.tls)? } else { None };
+            Some((found.upstream.0, tls.map(|tls| tls.0)))
+        });
+        share.unwrap_or_else(|| (Upstream::nowhere(), None))
     }
 
     fn resolve(&mut self, to: &Reference) -> Option<super::resolve::Found> {
