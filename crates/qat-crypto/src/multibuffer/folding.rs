@@ -1,15 +1,93 @@
-//! Clears the low columns of a product without changing its value modulo `m`.
+//! Montgomery's reduction for doubles.
+//!
+//! The textbook finds each quotient digit from the one before, and in doubles waiting for them takes as long as the
+//! multiplying. So all digits but one are removed by *folding*, which needs no quotients. One textbook step then takes
+//! the last and brings the size down.
 //!
 //! With base `B`, a digit `k` places below some column is worth itself times `B^-k mod m` at that column.
 //! With those powers in a table, a pass over many digits is a vector times a matrix, in which nothing waits
-//! for anything else. Digits go in pairs, which some forms multiply faster.
+//! for anything else. Digits go in pairs, which are multiplied faster.
 
-use super::form::{Form, Number};
+use super::form::{Number, Paired, Reduction};
 use super::product;
 use super::secrecy::WipedVec;
 use super::vector::{InstructionSet, Sum};
 
-pub(super) struct Folding<F: Form, const N: usize> {
+pub(super) struct Folded<F: Paired, const N: usize> {
+    folding: Folding<F, N>,
+    step: TextbookStep<F, N>,
+}
+
+impl<F: Paired, const N: usize> Reduction<F, N> for Folded<F, N> {
+    fn new(modulus: Number<F, N>, negated_inverse: F::Vector) -> Self {
+        let step = TextbookStep { modulus, negated_inverse };
+        let (mut power, mut columns) = ([F::Vector::zero(); N], WipedVec::filled(F::Vector::zero(), N + 1));
+        power[0] = F::Vector::splat(F::encode(1));
+        let folding = Folding::new(|| {
+            columns[..N].copy_from_slice(&power);
+            F::Vector::enter(
+                #[inline(always)]
+                || step.divide_by_base(&mut power, &columns[..=N]),
+            );
+            power
+        });
+        Self { folding, step }
+    }
+
+    #[inline(always)]
+    fn reduce(&self, result: &mut Number<F, N>, columns: &mut [F::Vector], mut meanwhile: impl FnMut(usize)) {
+        F::Vector::enter(
+            #[inline(always)]
+            || {
+                for index in 0..N {
+                    meanwhile(index);
+                }
+            },
+        );
+        self.divide(result, columns);
+    }
+}
+
+impl<F: Paired, const N: usize> Folded<F, N> {
+    /// Apart from `reduce`, so that there is one copy of it in the cache of decoded instructions.
+    #[inline(always)]
+    fn divide(&self, result: &mut Number<F, N>, columns: &mut [F::Vector]) {
+        F::Vector::enter(
+            #[inline(always)]
+            || {
+                self.folding.fold(&mut columns[..2 * N]);
+                self.step.divide_by_base(result, &columns[N - 1..2 * N]);
+            },
+        );
+    }
+}
+
+struct TextbookStep<F: Paired, const N: usize> {
+    modulus: Number<F, N>,
+    /// `-1 / m mod B`.
+    negated_inverse: F::Vector,
+}
+
+impl<F: Paired, const N: usize> TextbookStep<F, N> {
+    /// Adds the multiple of `m` that clears the first of `N + 1` columns, and gives the rest as digits.
+    #[inline(always)]
+    fn divide_by_base(&self, result: &mut Number<F, N>, columns: &[F::Vector]) {
+        let (lowest, _) = F::carry(columns[0], F::empty());
+        let quotient = F::add_product(F::start_sum(F::empty()), lowest, self.negated_inverse).low;
+
+        let mut sum = F::add_product(F::start_sum(columns[0]), quotient, self.modulus[0]);
+        let (_, mut carry) = F::carry(sum.low, F::empty());
+        for index in 1..N {
+            let column = F::add(columns[index], F::high_part(sum));
+            sum = F::add_product(F::start_sum(column), quotient, self.modulus[index]);
+            (result[index - 1], carry) = F::carry(sum.low, carry);
+        }
+        (result[N - 1], _) = F::carry(F::add(columns[N], F::high_part(sum)), carry);
+    }
+}
+
+/// Clears the low columns of a product without changing its value modulo `m`.
+struct Folding<F: Paired, const N: usize> {
     /// The powers for the digits of a pass, lowest digits first, with each pair's side by side.
     paired: WipedVec<[[F::Vector; 2]; N]>,
     /// The powers for the few digits below those, which only the first pass has.
@@ -19,13 +97,13 @@ pub(super) struct Folding<F: Form, const N: usize> {
     correction_top: F::Vector,
 }
 
-impl<F: Form, const N: usize> Folding<F, N> {
+impl<F: Paired, const N: usize> Folding<F, N> {
     const PAIRS: usize = F::PAIRS_IN_A_PASS[N * F::DIGIT_BITS / 512 - 2];
     const PASSES: usize = (N - 1) / (2 * Self::PAIRS);
     const SPARE: usize = (N - 1) % (2 * Self::PAIRS);
 
     /// `next_power` yields `B^-1 mod m`, then `B^-2 mod m`, and so on.
-    pub(super) fn new(mut next_power: impl FnMut() -> Number<F, N>) -> Self {
+    fn new(mut next_power: impl FnMut() -> Number<F, N>) -> Self {
         let zero = F::Vector::zero();
         let mut paired = WipedVec::filled([[zero; 2]; N], Self::PAIRS);
         for row in (0..2 * Self::PAIRS).rev() {
@@ -56,7 +134,7 @@ impl<F: Form, const N: usize> Folding<F, N> {
 
     /// Moves the value of the first `N - 1` of `2 * N` columns into the rest.
     #[inline(always)]
-    pub(super) fn fold(&self, columns: &mut [F::Vector]) {
+    fn fold(&self, columns: &mut [F::Vector]) {
         for pass in 0..Self::PASSES {
             let start = Self::SPARE + pass * 2 * Self::PAIRS;
             let (below, above) = columns.split_at_mut(start + 2 * Self::PAIRS);

@@ -1,7 +1,7 @@
 //! Public-key operations, several at a time in SIMD lanes. `docs/kernels.md` has the overview.
 //!
 //! `curve` has the elliptic curves. RSA, from the top down: `operation` is blinding, the CRT and the check; `power` is exponentiation;
-//! `montgomery`, `folding` and `product` are multiplication; a `form` says how a lane holds a digit; a `vector` is an
+//! `montgomery`, `product`, `folding` and `sliding` are multiplication; a `form` says how a lane holds a digit; a `vector` is an
 //! instruction set.
 
 // Other CPUs have no kernel, so only the tests reach most of this.
@@ -22,6 +22,7 @@ mod product;
 #[cfg(any(test, fuzzing))]
 mod sample_keys;
 mod secrecy;
+mod sliding;
 mod vector;
 mod words;
 

@@ -1,24 +1,21 @@
 //! Montgomery multiplication, with a modulus of its own in each lane.
 //!
-//! With base `B` and `N` digits, `R = B^N`. The textbook reduction finds each quotient digit from the one
-//! before, and waiting for them takes as long as the multiplying. So all digits but one are removed by
-//! [`Folding`], which needs no quotients. One textbook step then takes the last and brings the size down.
+//! With base `B` and `N` digits, `R = B^N`. Each form has its own way to divide by that: `folding` for doubles,
+//! and `sliding` for integers.
 //!
 //! # Bounds
-//! Results are not fully reduced. The last pass of folding adds, for each of its digits, at most a quarter
-//! of `m` to the result if digits are signed (21 of them) and `m` if not (19 of them). The textbook step adds
-//! `m`, and earlier passes next to nothing. `R` is at least `1024 m`, so factors of magnitude below `24 m`
-//! add less than `m`. A result is thus below `24 m` again.
+//! Results are not fully reduced. The last pass of folding adds at most a quarter of `m` for each of its 21 digits,
+//! and earlier passes next to nothing. Textbook steps add `m`, whether one or all. `R` is at least `1024 m`, so
+//! factors of magnitude below `24 m` add less than `m`. A result is thus below `24 m` again, and without folding
+//! below `2 m`.
 
-use super::folding::Folding;
-use super::form::{Columns, Form, Number};
+use super::form::{Columns, Form, Number, Reduction, idle};
 use super::vector::{InstructionSet, MAX_LANES, PerLane};
 use super::words::{self, Half};
 
 pub(super) struct Moduli<'a, F: Form, const N: usize> {
     words: PerLane<&'a [u64]>,
-    step: TextbookStep<F, N>,
-    folding: Folding<F, N>,
+    reduction: F::Reduction<N>,
     columns: Columns<F::Vector>,
 }
 
@@ -26,33 +23,41 @@ impl<'a, F: Form, const N: usize> Moduli<'a, F, N> {
     /// Takes odd moduli whose top bits are set.
     pub(super) fn new(words: PerLane<&'a [u64]>) -> Self {
         let inverses = words.map(|modulus| [words::negated_inverse(modulus[0])]);
-        let step = TextbookStep {
-            modulus: load::<F, N>(words),
-            negated_inverse: load::<F, 1>(inverses.each_ref().map(|inverse| &inverse[..]))[0],
-        };
-        let mut columns = [F::Vector::zero(); _];
-        let mut power = load::<F, N>([&[1]; _]);
-        let folding = Folding::new(|| {
-            columns[..N].copy_from_slice(&power);
-            F::Vector::enter(
-                #[inline(always)]
-                || step.divide_by_base(&mut power, &columns[..=N]),
-            );
-            power
-        });
-        Self { words, step, folding, columns }
+        let negated_inverse = load::<F, 1>(inverses.each_ref().map(|inverse| &inverse[..]))[0];
+        let reduction = Reduction::new(load::<F, N>(words), negated_inverse);
+        Self { words, reduction, columns: [F::Vector::zero(); _] }
     }
 
     /// Sets `a` to `a * b / R`.
     pub(super) fn multiply(&mut self, a: &mut Number<F, N>, b: &Number<F, N>) {
-        F::multiply(&mut self.columns, a, b);
-        self.reduce(a);
+        self.multiply_unsettled(a, b, idle);
+        self.settle(a);
     }
 
     /// Sets `a` to `a * a / R`.
     pub(super) fn square(&mut self, a: &mut Number<F, N>) {
-        F::square(&mut self.columns, a);
-        self.reduce(a);
+        self.square_unsettled(a);
+        self.settle(a);
+    }
+
+    /// See [`Reduction::multiply`].
+    #[inline(always)]
+    pub(super) fn multiply_unsettled(
+        &mut self,
+        a: &mut Number<F, N>,
+        b: &Number<F, N>,
+        meanwhile: impl FnMut(usize),
+    ) {
+        self.reduction.multiply(a, b, &mut self.columns, meanwhile);
+    }
+
+    #[inline(always)]
+    pub(super) fn square_unsettled(&mut self, a: &mut Number<F, N>) {
+        self.reduction.square(a, &mut self.columns);
+    }
+
+    pub(super) fn settle(&self, a: &mut Number<F, N>) {
+        self.reduction.settle(a);
     }
 
     /// Sets `a` to `a / R`.
@@ -75,45 +80,19 @@ impl<'a, F: Form, const N: usize> Moduli<'a, F, N> {
         let mut residues = [[0; _]; MAX_LANES];
         for (lane, residue) in residues.iter_mut().enumerate().take(F::Vector::LANES) {
             let digits = number.iter().map(|digit| F::decode(digit.to_lanes()[lane]));
-            words::pack(residue, digits, F::DIGIT_BITS);
-            words::reduce_fully(residue, self.words[lane]);
+            words::pack(&mut residue[..=N * F::DIGIT_BITS / 64], digits, F::DIGIT_BITS);
+            if F::IS_NEARLY_REDUCED {
+                words::reduce_once(residue, self.words[lane]);
+            } else {
+                words::reduce_fully(residue, self.words[lane]);
+            }
         }
         residues
     }
 
     /// Divides the `2 * N` columns by `R`.
     fn reduce(&mut self, result: &mut Number<F, N>) {
-        F::Vector::enter(
-            #[inline(always)]
-            || {
-                self.folding.fold(&mut self.columns[..2 * N]);
-                self.step.divide_by_base(result, &self.columns[N - 1..2 * N]);
-            },
-        );
-    }
-}
-
-struct TextbookStep<F: Form, const N: usize> {
-    modulus: Number<F, N>,
-    /// `-1 / m mod B`.
-    negated_inverse: F::Vector,
-}
-
-impl<F: Form, const N: usize> TextbookStep<F, N> {
-    /// Adds the multiple of `m` that clears the first of `N + 1` columns, and gives the rest as digits.
-    #[inline(always)]
-    fn divide_by_base(&self, result: &mut Number<F, N>, columns: &[F::Vector]) {
-        let (lowest, _) = F::carry(columns[0], F::empty());
-        let quotient = F::add_product(F::start_sum(F::empty()), lowest, self.negated_inverse).low;
-
-        let mut sum = F::add_product(F::start_sum(columns[0]), quotient, self.modulus[0]);
-        let (_, mut carry) = F::carry(sum.low, F::empty());
-        for index in 1..N {
-            let column = F::add(columns[index], F::high_part(sum));
-            sum = F::add_product(F::start_sum(column), quotient, self.modulus[index]);
-            (result[index - 1], carry) = F::carry(sum.low, carry);
-        }
-        (result[N - 1], _) = F::carry(F::add(columns[N], F::high_part(sum)), carry);
+        self.reduction.reduce(result, &mut self.columns, idle);
     }
 }
 

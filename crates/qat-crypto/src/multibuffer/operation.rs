@@ -34,7 +34,8 @@ impl<F: Form> Task<F> for &mut [Job<'_>] {
 fn run_batch<F: Form, const N: usize>(jobs: &mut [Job<'_>]) {
     jobs.iter_mut().for_each(|job| job.ok = false);
     let mut random = [[0; 8 * MAX_HALF_WORDS]; MAX_LANES];
-    if secrecy::fill_random(random[..F::Vector::LANES].as_flattened_mut()).is_err() {
+    let wanted = F::Vector::LANES * 8 * Batch::<F, N>::WORDS;
+    if secrecy::fill_random(&mut random.as_flattened_mut()[..wanted]).is_err() {
         return;
     }
 
@@ -105,7 +106,9 @@ impl<'a, F: Form, const N: usize> Batch<'a, F, N> {
         inputs: &PerJob<Whole>,
         random: &PerLane<[u8; 8 * MAX_HALF_WORDS]>,
     ) -> PerLane<Half> {
-        let random: PerLane<Half> = from_fn(|lane| words::from_big_endian(&random[lane][..8 * Self::WORDS]));
+        // The lanes' values lie end to end.
+        let bytes_of = |lane| &random.as_flattened()[8 * Self::WORDS * lane..][..8 * Self::WORDS];
+        let random: PerLane<Half> = from_fn(|lane| words::from_big_endian(bytes_of(lane)));
         let mut blinded = load::<F, N>(from_fn(|lane| &random[lane][..]));
         let mut unblinder = self.power_e_less_one(&blinded);
         let input = self.montgomery_form(inputs);
@@ -169,7 +172,7 @@ impl<'a, F: Form, const N: usize> Batch<'a, F, N> {
         let mut holds = [Choice::from(0); MAX_LANES];
         for (lane, sum) in sums.iter_mut().enumerate().take(F::Vector::LANES) {
             words::add(sum, &complement[lane]);
-            words::reduce_fully(sum, &self.factors[lane].prime);
+            words::reduce_once(sum, &self.factors[lane].prime);
             holds[lane] = words::are_equal(sum, &one[lane]) & !words::are_equal(sum, &[]);
         }
 
@@ -212,7 +215,8 @@ mod tests {
         assert!(!expected.contains(&[0; _]));
 
         let mut random = [[2; _]; _];
-        (random[3], expected[3]) = ([0; _], [0; _]);
+        random.as_flattened_mut()[3 * 128..4 * 128].fill(0);
+        expected[3] = [0; _];
         assert_eq!(batch.blinded_power(&inputs, &random), expected);
     }
 

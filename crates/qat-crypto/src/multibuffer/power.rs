@@ -1,8 +1,10 @@
 //! Exponentiation of numbers in Montgomery form, with an exponent of its own in each lane.
 
+use std::array::from_fn;
 use std::hint::black_box;
+use std::mem;
 
-use super::form::{Form, Number};
+use super::form::{Form, Number, idle};
 use super::montgomery::Moduli;
 use super::secrecy::WipedVec;
 use super::vector::{InstructionSet, PerLane};
@@ -27,17 +29,30 @@ pub(super) fn secret<F: Form, const N: usize>(
         moduli.multiply(&mut table[index + 1], base);
     }
 
-    let window_at = |index: usize| exponents.map(|exponent| words::bits_at(exponent, index * WINDOW, WINDOW));
+    let table = &table.as_chunks::<{ 1 << WINDOW }>().0[0];
+    let masks_at = |index: usize| {
+        masks_of::<WINDOW>(exponents.map(|exponent| words::bits_at(exponent, index * WINDOW, WINDOW)))
+    };
     let top = (exponents[0].len() * 64 - 1) / WINDOW;
-    let (mut result, mut factor) = (*one, *one);
-    select::<F, N, { 1 << WINDOW }>(&mut result, &table, window_at(top));
+    let [mut result, mut factor, mut next] = [*one; 3];
+    select::<F, N, _, _>(&mut result, table, &masks_at(top));
+    select::<F, N, _, _>(&mut factor, table, &masks_at(top - 1));
+    let (mut factor, mut next) = (&mut factor, &mut next);
     for index in (0..top).rev() {
+        // The next factor is looked up during this multiplication. The last one is not used.
+        let masks = masks_at(index.saturating_sub(1));
         for _ in 0..WINDOW {
-            moduli.square(&mut result);
+            moduli.square_unsettled(&mut result);
         }
-        select::<F, N, { 1 << WINDOW }>(&mut factor, &table, window_at(index));
-        moduli.multiply(&mut result, &factor);
+        moduli.multiply_unsettled(
+            &mut result,
+            factor,
+            #[inline(always)]
+            |digit| next[digit] = select_digit::<F, N, _, _>(table, &masks, digit),
+        );
+        mem::swap(&mut factor, &mut next);
     }
+    moduli.settle(&mut result);
     result
 }
 
@@ -53,42 +68,55 @@ pub(super) fn public<F: Form, const N: usize>(
     let table = [*one, *base];
     let top = in_any_lane.ilog2();
     let (mut result, mut factor) = (*one, *one);
-    select::<F, N, 2>(&mut result, &table, bit_at(top));
+    select::<F, N, 2, 1>(&mut result, &table, &masks_of::<1>(bit_at(top)));
     for index in (0..top).rev() {
-        moduli.square(&mut result);
+        moduli.square_unsettled(&mut result);
         if bit_at(index).contains(&1) {
-            select::<F, N, 2>(&mut factor, &table, bit_at(index));
-            moduli.multiply(&mut result, &factor);
+            select::<F, N, 2, 1>(&mut factor, &table, &masks_of::<1>(bit_at(index)));
+            moduli.multiply_unsettled(&mut result, &factor, idle);
         }
     }
+    moduli.settle(&mut result);
     result
 }
 
-/// Gives each lane the table row that it names, by reading every row and masking.
-fn select<F: Form, const N: usize, const ROWS: usize>(
+/// For each bit of a row's number, all ones in the lanes that have it set.
+fn masks_of<const BITS: usize>(rows: PerLane<u64>) -> [PerLane<u64>; BITS] {
+    from_fn(|bit| rows.map(|row| (row >> bit & 1).wrapping_neg()))
+}
+
+/// Gives each lane the table row that it names.
+fn select<F: Form, const N: usize, const ROWS: usize, const BITS: usize>(
     chosen: &mut Number<F, N>,
-    table: &[Number<F, N>],
-    rows: PerLane<u64>,
+    table: &[Number<F, N>; ROWS],
+    masks: &[PerLane<u64>; BITS],
 ) {
     F::Vector::enter(
         #[inline(always)]
         || {
-            let rows = F::Vector::from_lanes(rows);
-            let mut masks = [rows; ROWS];
-            for (row, mask) in (0..).zip(&mut masks) {
-                *mask = rows.equal(F::Vector::splat(row));
-            }
-            // A compiler that knew these for masks could turn them into branches or masked loads.
-            let masks = black_box(&masks);
-            for (group, chosen) in chosen.chunks_exact_mut(F::GROUP).enumerate() {
-                let mut digits = [F::Vector::zero(); N];
-                for (row, &mask) in table.iter().zip(masks) {
-                    for (digit, candidate) in digits.iter_mut().zip(&row[group * F::GROUP..][..F::GROUP]) {
-                        *digit = digit.blend(*candidate, mask);
-                    }
-                }
-                chosen.copy_from_slice(&digits[..F::GROUP]);
+            for (index, digit) in chosen.iter_mut().enumerate() {
+                *digit = select_digit::<F, N, ROWS, BITS>(table, masks, index);
             }
         },
     );
+}
+
+/// Reads the digit of every row, and halves the candidates with each mask.
+#[inline(always)]
+fn select_digit<F: Form, const N: usize, const ROWS: usize, const BITS: usize>(
+    table: &[Number<F, N>; ROWS],
+    masks: &[PerLane<u64>; BITS],
+    index: usize,
+) -> F::Vector {
+    // A compiler that knew these for masks could turn them into branches or masked loads.
+    let (table, masks) = (&table[..], &black_box(masks)[..]);
+    // Written out, since a loop would keep the candidates in memory.
+    macro_rules! among {
+        ($first:expr;) => { table[$first][index] };
+        ($first:expr; $bit:literal $($lower:literal)*) => {
+            among!($first; $($lower)*).blend(among!($first + (1 << $bit); $($lower)*), F::Vector::from_lanes(masks[$bit]))
+        };
+    }
+    const { assert!(matches!((ROWS, BITS), (2, 1) | (16, 4))) };
+    if BITS == 1 { among!(0; 0) } else { among!(0; 3 2 1 0) }
 }

@@ -39,7 +39,8 @@ pub(super) fn bits_at(number: &[u64], position: usize, count: usize) -> u64 {
 }
 
 /// Adds up signed digits into two's complement.
-pub(super) fn pack(number: &mut Half, mut digits: impl Iterator<Item = i64>, digit_bits: usize) {
+#[inline(always)]
+pub(super) fn pack(number: &mut [u64], mut digits: impl Iterator<Item = i64>, digit_bits: usize) {
     let (mut pending, mut position) = (0i128, 0);
     for word in number {
         while position < 64 {
@@ -72,6 +73,16 @@ pub(super) fn reduce_fully(number: &mut Half, modulus: &[u64]) {
         for (word, reduced) in number.iter_mut().zip(&*reduced) {
             word.conditional_assign(reduced, fits);
         }
+    }
+}
+
+/// The same for a number that is not negative, and below `2 * modulus`.
+pub(super) fn reduce_once(number: &mut Half, modulus: &[u64]) {
+    let mut reduced = *number;
+    let reduced = &mut reduced[..=modulus.len()];
+    let fits = !subtract(reduced, modulus);
+    for (word, reduced) in number.iter_mut().zip(&*reduced) {
+        word.conditional_assign(reduced, fits);
     }
 }
 

@@ -143,7 +143,8 @@ impl<M: Modulus> Mul for Residue<M> {
             let high = add_row::<M>(&mut sum, self.0, factor);
             let multiple = sum[0].wrapping_mul(M::NEGATED_INVERSE);
             let more = add_row::<M>(&mut sum, M::VALUE, multiple);
-            sum.copy_within(1..M::WORDS, 0);
+            // Not `copy_within`, whose wide loads would wait for the narrow stores before them.
+            sum = [sum[1], sum[2], sum[3], sum[4], sum[5], 0];
             (sum[last], top) = high.carrying_add(more, top);
         }
         Self::reduced(sum, top)

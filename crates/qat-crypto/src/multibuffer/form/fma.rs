@@ -29,7 +29,8 @@
 
 use std::marker::PhantomData;
 
-use super::{Columns, Form, Task, karatsuba};
+use super::{Columns, Form, Paired, Task, karatsuba};
+use crate::multibuffer::folding::Folded;
 use crate::multibuffer::product;
 use crate::multibuffer::vector::{Doubles, Sum};
 
@@ -42,10 +43,10 @@ pub(in crate::multibuffer) struct Fma<V>(PhantomData<V>);
 
 impl<V: Doubles> Form for Fma<V> {
     type Vector = V;
+    type Reduction<const N: usize> = Folded<Self, N>;
 
     const DIGIT_BITS: usize = 47;
-    const GROUP: usize = 11;
-    const PAIRS_IN_A_PASS: [usize; 3] = [10, 8, 7];
+    const IS_NEARLY_REDUCED: bool = false;
 
     fn with_digits(key_bits: u32, task: impl Task<Self>) {
         match key_bits {
@@ -116,17 +117,6 @@ impl<V: Doubles> Form for Fma<V> {
         V::accumulate_row(sums, a, b);
     }
 
-    /// Winograd's trick: `(a + d)(b + c)` is `ac + bd` in one multiplication, with the excess `ab + cd`.
-    #[inline(always)]
-    fn add_two_rows(sums: &mut [Sum<V>], a: [V; 2], b: &[[V; 2]]) {
-        V::accumulate_crossed_rows(sums, a, b);
-    }
-
-    #[inline(always)]
-    fn remove_excess(sum: Sum<V>, pair: [V; 2]) -> Sum<V> {
-        Self::add_product(sum, constant::<V>(-0.0).sub(pair[0]), pair[1])
-    }
-
     #[inline(always)]
     fn double(sum: Sum<V>) -> Sum<V> {
         Sum {
@@ -138,6 +128,21 @@ impl<V: Doubles> Form for Fma<V> {
     #[inline(always)]
     fn high_part(sum: Sum<V>) -> V {
         constant::<V>(-ROUNDER).add_product(sum.high, constant(1.0 / BASE))
+    }
+}
+
+impl<V: Doubles> Paired for Fma<V> {
+    const PAIRS_IN_A_PASS: [usize; 3] = [10, 8, 7];
+
+    /// Winograd's trick: `(a + d)(b + c)` is `ac + bd` in one multiplication, with the excess `ab + cd`.
+    #[inline(always)]
+    fn add_two_rows(sums: &mut [Sum<V>], a: [V; 2], b: &[[V; 2]]) {
+        V::accumulate_crossed_rows(sums, a, b);
+    }
+
+    #[inline(always)]
+    fn remove_excess(sum: Sum<V>, pair: [V; 2]) -> Sum<V> {
+        Self::add_product(sum, constant::<V>(-0.0).sub(pair[0]), pair[1])
     }
 }
 

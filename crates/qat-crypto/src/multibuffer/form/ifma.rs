@@ -7,16 +7,17 @@ use std::marker::PhantomData;
 
 use super::{Columns, Form, Task};
 use crate::multibuffer::product;
+use crate::multibuffer::sliding::Sliding;
 use crate::multibuffer::vector::{Integers, Sum};
 
 pub(in crate::multibuffer) struct Ifma<V>(PhantomData<V>);
 
 impl<V: Integers> Form for Ifma<V> {
     type Vector = V;
+    type Reduction<const N: usize> = Sliding<V, N>;
 
     const DIGIT_BITS: usize = 52;
-    const GROUP: usize = 10;
-    const PAIRS_IN_A_PASS: [usize; 3] = [9, 7, 6];
+    const IS_NEARLY_REDUCED: bool = true;
 
     fn with_digits(key_bits: u32, task: impl Task<Self>) {
         match key_bits {
@@ -75,18 +76,6 @@ impl<V: Integers> Form for Ifma<V> {
         for (sum, &b) in sums.iter_mut().zip(b) {
             *sum = Self::add_product(*sum, a, b);
         }
-    }
-
-    #[inline(always)]
-    fn add_two_rows(sums: &mut [Sum<V>], a: [V; 2], b: &[[V; 2]]) {
-        for (sum, b) in sums.iter_mut().zip(b) {
-            *sum = Self::add_product(Self::add_product(*sum, a[0], b[0]), a[1], b[1]);
-        }
-    }
-
-    #[inline(always)]
-    fn remove_excess(sum: Sum<V>, _pair: [V; 2]) -> Sum<V> {
-        sum
     }
 
     #[inline(always)]
