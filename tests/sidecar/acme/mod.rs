@@ -49,6 +49,15 @@ fn wait_for_certificate(client: &Client, server: &Terminator, other_than: Option
 }
 
 #[test]
+fn an_authority_that_cannot_be_verified_is_sent_nothing() {
+    let (pebble, stranger) = (Pebble::start(), test_support::Authority::root());
+    let flags = pebble.flags().replace(&pebble.ca.cert_path, &stranger.cert_path);
+    let server = serve(&format!("--upstream :1 --acme {NAME} {flags}"));
+    assert_eq!(server.wait_for_log("cannot get").matches("certificate verify failed").count(), 1);
+    assert_eq!(pebble.requests("/"), 0);
+}
+
+#[test]
 fn a_mistake_is_named() {
     let files = test_support::Scratch::new();
     let usual = format!("--upstream 127.0.0.1:1 --acme-storage {}", files.path("storage"));

@@ -88,15 +88,8 @@ impl Authority {
         let agent = HeaderValue::from_static(concat!("tls-terminator/", env!("CARGO_PKG_VERSION")));
         request.headers_mut().insert(USER_AGENT, agent);
         let response = tokio::time::timeout(REQUEST_TIMEOUT, self.fetch(request)).await;
-        let response =
-            response.unwrap_or_else(|_| Err("no answer came in time".into())).map_err(|error| {
-                let causes =
-                    std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
-                failed(format_args!(
-                    "{url}: {}",
-                    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-                ))
-            })?;
+        let response = response.unwrap_or_else(|_| Err("no answer came in time".into()));
+        let response = response.map_err(|error| failed(with_causes(url.clone(), &*error)))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -138,6 +131,16 @@ impl HttpClient for Authority {
             Ok(BytesResponse { parts, body: Box::new(body) })
         })
     }
+}
+
+/// Some errors repeat their cause, and some leave it out.
+fn with_causes(mut text: String, error: &dyn std::error::Error) -> String {
+    for cause in std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
 }
 
 /// For messages: a query may hold a token.
