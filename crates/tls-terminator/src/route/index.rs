@@ -43,7 +43,26 @@ impl Default for Index {
     }
 }
 
+impl FromIterator<(PathMatch, Arc<Route>)> for Index {
+    fn from_iter<I: IntoIterator<Item = (PathMatch, Arc<Route>)>>(routes: I) -> Self {
+        let mut index = Self::default();
+        for (path, route) in routes {
+            index.add(path, route);
+        }
+        index
+    }
+}
+
 impl Index {
+    /// Adds the routes of another, in the order in which they came to it.
+    pub(super) fn absorb(&mut self, other: &Self) {
+        let mut entries: Vec<_> = other.nodes.iter().flat_map(|node| &node.entries).collect();
+        entries.sort_by_key(|entry| entry.rank.2.0);
+        for entry in entries {
+            self.add(entry.path.clone(), Arc::clone(&entry.route));
+        }
+    }
+
     /// False if an earlier route has this path and these conditions.
     pub(crate) fn add(&mut self, path: PathMatch, route: Arc<Route>) -> bool {
         let node = self.node_for(&path.literal_start().to_ascii_lowercase());

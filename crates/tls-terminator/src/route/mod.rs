@@ -93,6 +93,17 @@ impl Router {
         Arc::make_mut(index).add(path, route)
     }
 
+    /// As [`add`](Self::add) for each of them. They are shared, and not copied, while the host has no others.
+    pub(crate) fn add_all(&mut self, host: Option<&str>, routes: &Arc<Index>) {
+        let index = match host {
+            Some(host) => self.hosts.get_or_insert_with(host, || Arc::clone(routes)),
+            None => self.hosts.default.get_or_insert_with(|| Arc::clone(routes)),
+        };
+        if !Arc::ptr_eq(index, routes) {
+            Arc::make_mut(index).absorb(routes);
+        }
+    }
+
     /// Gives a host all of its routes at once. They may be shared with other hosts and routers.
     pub(crate) fn put(&mut self, host: Option<&str>, routes: Arc<Index>) {
         match host {

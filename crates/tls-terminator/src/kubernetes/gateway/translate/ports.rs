@@ -81,9 +81,7 @@ impl Port {
         for (attachment, served) in placements.clone() {
             let Served::Requests(routes) = served else { continue };
             for host in hosts(attachment, &owners) {
-                for (path, route) in routes.iter() {
-                    tables.router.add(host, path.clone(), route.clone());
-                }
+                tables.router.add_all(host, routes);
             }
         }
         for (attachment, served) in placements.rev() {

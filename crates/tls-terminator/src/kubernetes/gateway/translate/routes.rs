@@ -19,7 +19,7 @@ use crate::kubernetes::cluster::Key;
 use crate::kubernetes::gateway::objects::gateway::Reference;
 use crate::kubernetes::gateway::objects::route::{self as spec, BackendRef, Rule};
 use crate::kubernetes::gateway::objects::{Kind, Object};
-use crate::route::{self, Action, Backend, Filter, PathMatch, Route};
+use crate::route::{self, Action, Backend, Filter, Route};
 use crate::upstream::{Share, Upstream};
 
 /// A gRPC stream may be silent for long, and its client sets its own deadline.
@@ -37,7 +37,7 @@ pub(super) struct Translated {
 
 #[derive(Clone)]
 pub(super) enum Served {
-    Requests(Rc<[(PathMatch, Arc<Route>)]>),
+    Requests(Arc<route::Index>),
     Connections(Arc<Upstream>),
 }
 
@@ -132,7 +132,7 @@ impl Builder<'_, '_> {
                 served.push((path.clone(), Arc::new(route)));
             }
         }
-        Served::Requests(served.into())
+        Served::Requests(Arc::new(served.into_iter().collect()))
     }
 
     /// gRPC's clients read 503 as UNAVAILABLE.
