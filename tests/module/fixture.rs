@@ -62,7 +62,10 @@ impl Setup {
             let sources =
                 ["main.c", "jobs.c", "compare.c"].map(|it| repository().join("tests/module/host").join(it));
             let mut compiler = Command::new(tool("cc"));
-            compiler.args(["-Wall", "-Werror", "-pthread", "-o", &program]).args(sources).arg("-lcrypto");
+            compiler
+                .args(["-Wall", "-Werror", "-pthread", "-o", &program])
+                .args(sources)
+                .args(["-lcrypto", "-lm"]);
             run(&mut compiler).success();
             program
         });

@@ -28,9 +28,24 @@ pub(crate) fn is_running() -> bool {
 pub(crate) fn aside<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
     // Another provider, asked for random bytes, must not pause the job from that stack.
     ASYNC_block_pause();
-    let result = quietly(|| hosted::on_spare_stack(work)?);
+    let result = quietly(|| {
+        hosted::on_spare_stack(|| {
+            reset_floating_point();
+            work()
+        })?
+    });
     ASYNC_unblock_pause();
     result
+}
+
+/// The AVX2 kernels are exact only when doubles round to nearest, and the host may have chosen otherwise. Leaving the
+/// spare stack restores its choice, and our threads, which start from there, inherit ours.
+fn reset_floating_point() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: this is the value that Rust code assumes: round to nearest, with every exception masked.
+    unsafe {
+        std::arch::asm!("ldmxcsr [{}]", in(reg) &0x1f80u32, options(nostack));
+    }
 }
 
 /// `None` outside a job, and after any failure: the caller then asks the stock code.
@@ -59,11 +74,10 @@ fn wait(wait_fd: &Arc<WaitFd>, generation: Generation, mut ticket: Ticket) -> Op
     // when its other connections have added their work.
     let is_in_batch = ticket.is_in_batch();
     let waker = if is_in_batch { Waker::noop().clone() } else { Waker::from(wait_fd.clone()) };
+    // A device may have answered already. The job still pauses, since only then does a host learn of the descriptor.
+    let mut answer = ticket.poll(&waker);
     loop {
-        if let Poll::Ready(result) = ticket.poll(&waker) {
-            return result.ok();
-        }
-        if is_in_batch {
+        if is_in_batch || answer.is_ready() {
             wait_fd.signal();
         }
         // SAFETY: the job has a wait context, and no lock or thread-local is borrowed across the switch of stacks.
@@ -71,10 +85,16 @@ fn wait(wait_fd: &Arc<WaitFd>, generation: Generation, mut ticket: Ticket) -> Op
         if !is_in_batch {
             // A host may come back at any time. This is before the next look, so that no signal is lost.
             wait_fd.clear();
-        } else if let Poll::Ready(result) = ticket.poll(&waker) {
-            return result.ok();
-        } else {
+        }
+        if answer.is_pending() {
+            answer = ticket.poll(&waker);
+        }
+        if answer.is_pending() && is_in_batch {
             aside(|| process::come_back(generation, &mut ticket))?;
+            answer = ticket.poll(&waker);
+        }
+        if let Poll::Ready(result) = answer {
+            return result.ok();
         }
     }
 }

@@ -1,7 +1,6 @@
 //! One line on standard error for each event. The module has its own copy of `tracing`, so the host's is untouched.
 
 use std::fmt::{self, Write as _};
-use std::io::{self, Write as _};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use qat_crypto::{Backend, Fallback, Operation, Stats};
@@ -24,7 +23,9 @@ pub(crate) fn set_level(level: LevelFilter) {
 
 /// Writes one line, whatever the level.
 pub(crate) fn line(level: Level, text: &str) {
-    let _ = io::stderr().write_all(format!("qatcrypto[{}]: {level} {text}\n", std::process::id()).as_bytes());
+    let line = format!("qatcrypto[{}]: {level} {text}\n", std::process::id());
+    // Not through Rust's stream, whose lock a forked child could find taken for good.
+    let _ = rustix::io::write(rustix::stdio::stderr(), line.as_bytes());
 }
 
 /// What was done where: the module has no other way to show it.

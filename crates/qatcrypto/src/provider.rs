@@ -166,7 +166,7 @@ extern "C" fn stop() {
 }
 
 impl Loaded {
-    /// The host's own default provider, so that its hashes and random bytes still apply. It may be loaded after us,
+    /// The host's own default provider, so that the stock code runs as configured. It may be loaded after us,
     /// and so is looked for when the first algorithm is wanted.
     fn find_default(&self) -> Option<*mut OSSL_PROVIDER> {
         extern "C" fn visit(provider: *mut OSSL_PROVIDER, (loaded, is_fips): &mut (&Loaded, bool)) -> c_int {

@@ -1,5 +1,6 @@
 /* Tries operations with many keys and options, sensible or not, and prints a line for each that is the same on every
  * run: a result, or whether a random one verifies, or OpenSSL's reason for refusing. */
+#include <fenv.h>
 #include <openssl/provider.h>
 #include <openssl/rsa.h>
 #include <string.h>
@@ -137,6 +138,8 @@ static int generate(struct trial *trial) {
 static void run_trials(void *unused) {
     while (next_trial < trial_count) {
         struct trial *trial = &trials[next_trial++];
+        /* One kernel computes in doubles, and must not depend on how its host rounds. */
+        fesetround((int[]){FE_TONEAREST, FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}[next_trial % 4]);
         int done = trial->kind == GENERATE ? generate(trial) : trial->kind >= DERIVE ? derive(trial) : sign(trial);
         const char *reason = ERR_reason_error_string(ERR_peek_error());
         if (!done) sprintf(trial->line, "fails: %s", reason ? reason : "no reason");

@@ -25,6 +25,7 @@ static void step(struct job *job) {
     int result, before = descriptor(job);
     int status = ASYNC_start_job(&job->paused, job->wait, &result, enter, &job, sizeof job);
     CHECK(status == ASYNC_FINISH || (status == ASYNC_PAUSE && descriptor(job) >= 0));
+    job->has_paused |= status == ASYNC_PAUSE;
     CHECK(before < 0 || descriptor(job) == before);
 }
 
@@ -51,7 +52,11 @@ void finish_jobs(struct job *jobs, int count) {
         for (int i = 0; i < count; i++)
             if (fds[i].revents) step(&jobs[i]);
     }
-    for (int i = 0; i < count; i++) ASYNC_WAIT_CTX_free(jobs[i].wait);
+    for (int i = 0; i < count; i++) {
+        /* HAProxy learns of a descriptor only at a pause, and at the end removes all that are listed. */
+        CHECK(jobs[i].has_paused || descriptor(&jobs[i]) < 0);
+        ASYNC_WAIT_CTX_free(jobs[i].wait);
+    }
 }
 
 EVP_PKEY *load_key(OSSL_LIB_CTX *library, const char *path) {

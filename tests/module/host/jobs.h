@@ -21,6 +21,7 @@ struct job {
     void *argument;
     ASYNC_JOB *paused;
     ASYNC_WAIT_CTX *wait;
+    int has_paused;
 };
 
 /* A library context with stock OpenSSL alone, which checks results. */
