@@ -3,4 +3,5 @@
 mod listeners;
 mod routes;
 mod site;
+mod soak;
 mod tls;

@@ -3,9 +3,8 @@
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use socket2::{Domain, Socket, Type};
 use test_support::{
-    Authority, Client, Connection, KeyType, Scratch, Signal, Terminator, Upstream, eventually,
+    Authority, Client, Connection, KeyType, Scratch, Signal, Terminator, Upstream, connect_from, eventually,
 };
 
 use crate::common::{connect, serve_file};
@@ -44,11 +43,7 @@ impl Site {
 }
 
 fn socket_from(host: u8, to: SocketAddr) -> TcpStream {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::from(([127, 0, 0, host], 0)).into()).unwrap();
-    socket.connect(&to.into()).unwrap();
-    socket.set_read_timeout(Some(test_support::PATIENCE)).unwrap();
-    socket.into()
+    connect_from([127, 0, 0, host], to)
 }
 
 #[test]

@@ -9,7 +9,7 @@ use test_support::{
     Authority, Client, Identity, KeyType, PATIENCE, Process, ReservedPort, Scratch, Terminator, Upstream,
 };
 
-use crate::{filtered, origin};
+use crate::{filtered, origin, postgres};
 
 /// Each is named after its mode and its record layer.
 pub(crate) const LISTENERS: [&str; 4] = ["tcp-openssl", "tcp-pipelined", "http-openssl", "http-pipelined"];
@@ -27,13 +27,16 @@ pub(crate) struct Setup {
     /// Reloads swap between these.
     pub(crate) identities: [Identity; 2],
     pub(crate) mortal: ReservedPort,
-    authority: Authority,
+    pub(crate) authority: Authority,
+    pub(crate) databases: postgres::Servers,
     elliptic: Identity,
     origin: Upstream,
     /// Shares a group with the origin, so that connects keep failing over.
     dead: ReservedPort,
     /// The terminator's own plain listener, which serves as its HTTP/2 upstream.
     h2c: ReservedPort,
+    /// Its own listener for mutual TLS, which is the far end of its tunnel.
+    far_end: ReservedPort,
     files: Scratch,
 }
 
@@ -49,6 +52,8 @@ impl Site {
             mortal: ReservedPort::new(),
             dead: ReservedPort::new(),
             h2c: ReservedPort::new(),
+            far_end: ReservedPort::new(),
+            databases: postgres::Servers::start(),
             files: Scratch::new(),
         };
         let config = setup.write_config(&setup.identities[0].key_path, 0);
@@ -103,6 +108,24 @@ impl Setup {
             "[[listener]]\nname = 'h2c'\nlisten = '{h2c}'\nmode = 'http'\nplain = true\nupstream = 'origin'\n\
              header_timeout = '1m'\nkeep_alive_timeout = '1s'\n"
         );
-        self.files.write("config.toml", text)
+        self.files.write("config.toml", text + &self.sidecar_listeners())
+    }
+
+    fn sidecar_listeners(&self) -> String {
+        let Self { far_end, elliptic: Identity { cert_path, key_path, .. }, .. } = self;
+        let (ca, [one, two]) = (&self.authority.cert_path, &self.databases.upstreams);
+        let tls = format!("cert = '{cert_path}'\nkey = '{key_path}'\nhandshake_timeout = '1m'");
+        format!(
+            "[[listener]]\nname = 'postgres'\nlisten = '127.0.0.5:0'\nstarttls = 'postgres'\n{tls}\n\
+             upstream = ['{one}', '{two}']\nconnect_timeout = '1m'\n\
+             [[listener]]\nname = 'limited'\nlisten = '127.0.0.6:0'\n{tls}\nupstream = 'origin'\n\
+             deny_from = '127.2.0.0/16'\nmax_connections_per_address = 2\n\
+             handshake_rate_per_address = '1/h'\nhandshake_burst_per_address = 3\n\
+             [[listener]]\nname = 'far-end'\nlisten = '{far_end}'\n{tls}\nclient_ca = '{ca}'\nupstream = 'origin'\n\
+             [[listener]]\nname = 'tunnel'\nlisten = '127.0.0.7:0'\nplain = true\nupstream = '{far_end}'\n\
+             upstream_ca = '{ca}'\nupstream_server_name = '{ELLIPTIC}'\nconnect_timeout = '1m'\n\
+             upstream_cert = '{}'\nupstream_key = '{}'\n",
+            self.identities[0].cert_path, self.identities[0].key_path,
+        )
     }
 }

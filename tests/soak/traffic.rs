@@ -1,28 +1,25 @@
 //! The kinds of traffic. One round of a kind is a function, which panics if it is not served as it should be.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 use std::thread::sleep;
 use std::time::Duration;
 
+use serde_json::Value;
 use socket2::SockRef;
+use test_support::soak::Kind;
 use test_support::{
-    CipherSuite, Connection, NamedGroup, PATIENCE, Request, Upstream, Version, eventually, reset,
+    CipherSuite, Connection, NamedGroup, PATIENCE, Request, Upstream, Version, connect_from, eventually,
+    reset,
 };
 
 use crate::http1::{announce_upload, ask, download, receive, round_trip};
-use crate::origin::{self, TEXT, some_part};
+use crate::origin::{self, TEXT, path_of, some_part};
 use crate::site::{ELLIPTIC, LISTENERS, MORTAL, Site};
-use crate::{filtered, http2};
+use crate::{filtered, http2, key_shares};
 
-pub(crate) struct Kind {
-    pub(crate) name: &'static str,
-    pub(crate) round: fn(&Site, usize),
-    /// Between rounds. Together the kinds keep about a fifth of a core busy.
-    pub(crate) pause_ms: u64,
-}
-
-pub(crate) const KINDS: [Kind; 11] = [
+/// Together they keep about a third of a core busy.
+pub(crate) const KINDS: [Kind<Site>; 16] = [
     Kind { name: "full handshakes", round: full_handshake, pause_ms: 100 },
     Kind { name: "resumed handshakes", round: resumed_handshake, pause_ms: 250 },
     Kind { name: "abandoned handshakes", round: abandoned_handshakes, pause_ms: 400 },
@@ -32,6 +29,11 @@ pub(crate) const KINDS: [Kind; 11] = [
     Kind { name: "lasting connections", round: lasting_connection, pause_ms: 0 },
     Kind { name: "HTTP/2", round: http2_streams, pause_ms: 700 },
     Kind { name: "filters", round: filters, pause_ms: 300 },
+    Kind { name: "key shares", round: odd_key_shares, pause_ms: 400 },
+    Kind { name: "PostgreSQL", round: postgres, pause_ms: 400 },
+    Kind { name: "client mode", round: tunnel, pause_ms: 400 },
+    Kind { name: "address limits", round: address_limits, pause_ms: 400 },
+    Kind { name: "status pages", round: status, pause_ms: 400 },
     Kind { name: "reloads", round: reload, pause_ms: 1500 },
     Kind { name: "upstream deaths", round: upstream_death, pause_ms: 700 },
 ];
@@ -126,6 +128,69 @@ fn http2_streams(site: &Site, round: usize) {
 fn filters(site: &Site, round: usize) {
     let address = site.terminator.listener(LISTENERS[2 + round % 2]);
     filtered::visit(&mut site.client().connect(address).unwrap()).unwrap();
+}
+
+fn odd_key_shares(site: &Site, round: usize) {
+    let address = site.address(round);
+    key_shares::offer_several(&site.setup.authority, address, round).unwrap();
+    key_shares::retry(site.client(), address).unwrap();
+    key_shares::offer_bad_point(site.client(), address, round).unwrap();
+}
+
+fn postgres(site: &Site, round: usize) {
+    let client = site.client().name(ELLIPTIC).version(version(round)).alpn(&["postgresql"]);
+    site.setup.databases.visit(&client, site.terminator.listener("postgres"), round).unwrap();
+}
+
+/// Plain clients, carried over mutual TLS. One closes its half and reads on; one leaves at once, one in mid-response.
+fn tunnel(site: &Site, _: usize) {
+    let ask = |part| {
+        let mut socket = connect_from([127, 0, 0, 1], site.terminator.listener("tunnel"));
+        socket.write_all(format!("GET {} HTTP/1.1\r\n\r\n", path_of(part)).as_bytes()).unwrap();
+        socket
+    };
+    let (part, large, mut response) = (some_part(200_000), 0..500_000, Vec::new());
+    let mut socket = ask(&part);
+    socket.shutdown(Shutdown::Write).unwrap();
+    socket.read_to_end(&mut response).unwrap();
+    let head = response.strip_suffix(&TEXT[part.clone()]).expect("a wrong byte");
+    assert!(head.starts_with(b"HTTP/1.1 200") && head.ends_with(b"\r\n\r\n"));
+    reset(ask(&large)).unwrap();
+    ask(&large).read_exact(&mut [0]).unwrap();
+}
+
+/// A new address meets its limit on connections, gets a place back, and then has used up its handshakes.
+fn address_limits(site: &Site, round: usize) {
+    let (client, [.., high, low]) = (site.client().name(ELLIPTIC), round.to_be_bytes());
+    let visit = |network| {
+        let socket = connect_from([127, network, high, low], site.terminator.listener("limited"));
+        let mut connection = client.start(socket)?.finish_handshake()?;
+        download(&mut connection, some_part(4000)).map(|()| connection)
+    };
+    let assert_refused = |network, reason| {
+        let refusals = || site.terminator.metric("refused_connections_total", &[("reason", reason)]);
+        let before = refusals();
+        visit(network).unwrap_err();
+        eventually(reason, || refusals() > before);
+    };
+    // Each 65,536 rounds have a network of their own.
+    let network = 3 + (round >> 16) as u8;
+    let mut open = vec![visit(network).unwrap(), visit(network).unwrap()];
+    assert_refused(network, "address_connection_limit");
+    open.pop();
+    eventually("a free place", || visit(network).is_ok());
+    drop(open);
+    site.terminator.wait_for_metric("open_connections", &[("listener", "limited")], 0.0);
+    assert_refused(network, "address_handshake_rate");
+    assert_refused(2, "address_denied");
+}
+
+fn status(site: &Site, _: usize) {
+    let status: Value = serde_json::from_str(&site.terminator.admin_get("/status").1).unwrap();
+    let listeners = status["listeners"].as_array().unwrap();
+    assert!(status["state"] == "ready" && listeners.iter().all(|it| it["listening"] == true), "{status}");
+    let (code, page) = site.terminator.admin_get("/status?format=html");
+    assert!(code == 200 && LISTENERS.iter().all(|name| page.contains(name)), "{page}");
 }
 
 /// A key that does not match, which must be refused, and then the other certificate.

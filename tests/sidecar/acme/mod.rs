@@ -3,6 +3,7 @@
 mod challenges;
 mod pebble;
 mod renewal;
+mod soak;
 mod storage;
 
 use std::fs;

@@ -4,17 +4,10 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 
+use test_support::postgres::{GSS_REQUEST, SSL_REQUEST, STARTUP, cancel, welcome};
 use test_support::{Authority, Client, Connection, KeyType, Scratch, Terminator, Upstream};
 
 use crate::common::{connect, exchange, serve_file};
-
-const SSL_REQUEST: &[u8] = b"\0\0\0\x08\x04\xd2\x16\x2f";
-const GSS_REQUEST: &[u8] = b"\0\0\0\x08\x04\xd2\x16\x30";
-const STARTUP: &[u8] = b"\0\0\0\x10\0\x03\0\0user\0a\0\0";
-
-fn cancel(key: &[u8]) -> Vec<u8> {
-    [&(8 + key.len() as u32).to_be_bytes()[..], b"\x04\xd2\x16\x2e", key].concat()
-}
 
 /// Gives every session the same key, and keeps every first packet that is no startup message.
 struct Server {
@@ -26,8 +19,7 @@ struct Server {
 impl Server {
     fn new(key: &[u8]) -> Self {
         let others = Arc::new(Mutex::new(Vec::new()));
-        let (seen, length) = (Arc::clone(&others), (4 + key.len() as u32).to_be_bytes());
-        let welcome = [b"R\0\0\0\x08\0\0\0\0K", &length[..], key, b"\n"].concat();
+        let (seen, welcome) = (Arc::clone(&others), welcome(key));
         let upstream = Upstream::with(move |mut stream| {
             let mut packet = vec![0; 4096];
             let length = stream.read(&mut packet)?;

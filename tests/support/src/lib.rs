@@ -10,7 +10,9 @@ pub mod kubernetes;
 mod metrics;
 mod outside;
 mod pki;
+pub mod postgres;
 mod process;
+pub mod soak;
 mod terminator;
 mod tools;
 mod upstream;
@@ -27,7 +29,7 @@ pub use rustix::process::Signal;
 pub use rustls::{CipherSuite, NamedGroup};
 pub use terminator::Terminator;
 pub use tools::{Scratch, build_release, repository, target_directory, tool, tools_directory};
-pub use upstream::{ReservedPort, Upstream, echo, reset};
+pub use upstream::{ReservedPort, Upstream, connect_from, echo, reset};
 pub use wait::{PATIENCE, eventually, eventually_some};
 
 /// Bytes that differ by position and by seed, so that a lost, repeated or swapped block shows.
