@@ -79,7 +79,9 @@ fn manifests_are_judged_without_a_cluster() {
     assert!(
         status == 1 && report["ingresses"][0]["causes"][0]["message"].as_str().unwrap().contains("line 1")
     );
-    assert_eq!(check(&["--adopt-class", "nginx", &files.path("")]).0, 0);
+    let (status, _, errors) = check(&["--adopt-class", "nginx", &files.path("")]);
+    assert!(status == 0 && errors.contains("another class or none: 2 Ingresses"), "{errors}");
+    assert_eq!(check(&["--adopt-class", "ngnix", &files.path("")]).0, 2);
 
     let mut settings = objects::named("ConfigMap", "edge", "settings");
     settings["data"] = json!({ "enable-modsecurity": "true" });
@@ -95,7 +97,12 @@ fn a_manifest_that_cannot_be_read_is_named_and_never_passes() {
         (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
     for (text, cause) in [
         ("kind: Secret\nstringData: {password: hunter2\n".to_owned(), "line"),
-        (MANIFESTS.replace("auth-type: basic", "auth-type: [basic]"), "Ingress shop"),
+        (MANIFESTS.replace("auth-type: basic", "auth-type: [basic]"), "Ingress shop: metadata.annotations"),
+        (MANIFESTS.replace("annotations:", "annotation:"), "metadata.annotation: there is no such field"),
+        (MANIFESTS.replace("backend:", "backends:"), "spec.rules.0.http.paths.0.backends"),
+        (MANIFESTS.replace("number: 80", "number: http"), "paths[0].backend.service.port.number"),
+        (MANIFESTS.replace("Prefix", "prefix"), "pathType: \"prefix\""),
+        (MANIFESTS.replace("kind: Ingress", "kind: Ingres"), "no Ingress"),
         (MANIFESTS.replace("networking.k8s.io/v1", "extensions/v1beta1"), "only networking.k8s.io/v1"),
         (format!("a0: &a0 x\n{doubling}"), "bad.yaml"),
         ("[".repeat(100_000), "bad.yaml"),

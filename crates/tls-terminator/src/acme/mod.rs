@@ -8,7 +8,6 @@ mod authority;
 mod certificate;
 mod challenges;
 #[cfg(any(test, fuzzing))]
-#[allow(unreachable_pub)]
 pub mod fuzz;
 mod keeper;
 mod keepers;

@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
+use super::schema::validate_ingress;
 use crate::kubernetes::cluster::{Change, Cluster, Key, Kind, Object};
 use crate::kubernetes::report::Report;
 use crate::kubernetes::watched::Watched;
@@ -93,6 +94,9 @@ fn add(cluster: &mut Cluster, mut object: Value) -> Result<(), String> {
         }
     }
     drop_nulls(&mut object);
+    if kind == Kind::Ingress {
+        validate_ingress(&object).map_err(|cause| format!("{place}: {cause}"))?;
+    }
     let Watched(object) = serde_json::from_value(object).map_err(|error| format!("{place}: {error}"))?;
     let key = Key::of(&object);
     cluster.set(kind, key, Object::decode(kind, object).map_err(|error| format!("{place}: {error}"))?);

@@ -2,6 +2,7 @@
 
 mod listing;
 mod manifests;
+mod schema;
 mod verdicts;
 
 use std::io::Write;
@@ -40,6 +41,13 @@ pub(crate) fn check(
         snapshot.map(|_| report)
     };
     let mut report = translate(&cluster)?;
+    // A mistyped class or path must not pass for a clean result.
+    match (report.ingresses.len(), cluster.ingresses.len().saturating_sub(report.ingresses.len())) {
+        (0, 0) => return Err("there is no Ingress to check".into()),
+        (0, others) => return Err(format!("--adopt-class: none of the {others} Ingresses has such a class")),
+        (_, 0) => {}
+        (_, others) => eprintln!("not checked, since they have another class or none: {others} Ingresses"),
+    }
     let mut assumed = Vec::new();
     // A stand-in may lead on to more that is missing.
     while !files.is_empty() && manifests::assume_missing(&mut cluster, &report, &mut assumed)? {

@@ -2,7 +2,6 @@
 
 mod cancels;
 #[cfg(any(test, fuzzing))]
-#[allow(unreachable_pub)]
 pub mod fuzz;
 mod opening;
 mod watch;

@@ -25,8 +25,9 @@ pub(super) fn attach(
 ) -> Option<Result<Vec<Attachment>, Fault>> {
     let parent_kind =
         [Kind::Gateway, Kind::ListenerSet].into_iter().find(|kind| parent.is(GROUP, kind.name()))?;
-    let mut found: Vec<_> = plan.parents.get(&(parent_kind, parent.key(key)))?.clone().collect();
-    let refusal = |reason, message| Some(Err(Fault::new(reason, message)));
+    let listeners = plan.parents.get(&(parent_kind, parent.key(key)))?;
+    let mut found: Vec<_> = listeners.clone().collect();
+    let refusal = |reason, message: &str| Some(Err(Fault::new(reason, message)));
 
     found.retain(|index| {
         let listener = plan.listeners[*index].spec;
@@ -34,7 +35,11 @@ pub(super) fn attach(
             && parent.port.is_none_or(|port| port == listener.port)
     });
     if found.is_empty() {
-        return refusal("NoMatchingParent", "the parent has no such listener");
+        let specs = listeners.clone().map(|index| plan.listeners[index].spec);
+        let offered: Vec<_> = specs.map(|it| format!("{} on port {}", it.name, it.port)).collect();
+        let message =
+            format!("no listener has this sectionName and port; the parent has {}", offered.join(", "));
+        return refusal("NoMatchingParent", &message);
     }
     found.retain(|index| {
         let listener = &plan.listeners[*index];

@@ -23,7 +23,7 @@ pub(super) fn reach(objects: &Objects, (kind, from): (Kind, &Key), to: &Referenc
         return Ok(key);
     }
     let (wanted, from) = (to.kind.as_deref().unwrap_or_default(), &from.namespace);
-    let message = format!("no ReferenceGrant lets a {} in {from} refer to {wanted} {key}", kind.name());
+    let message = format!("no ReferenceGrant lets any {} in {from} refer to {wanted} {key}", kind.name());
     Err(Fault::new("RefNotPermitted", message))
 }
 
