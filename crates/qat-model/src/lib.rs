@@ -2,7 +2,7 @@
 //!
 //! Preloaded into a process, it plays Gen4 virtual functions (VFs). `host` is the kernel's part: sysfs and
 //! VFIO. `device` is the mailbox, rings and interrupts, and `firmware` computes each request's answer.
-//! `docs/qat.md` lists the `QAT_MODEL` settings, and `qat-model-run` starts programs on it.
+//! `docs/qat-model.md` lists the `QAT_MODEL` settings, and `qat-model-run` starts programs on it.
 //!
 //! It is strict: an unmapped address or an unknown function aborts the process.
 
