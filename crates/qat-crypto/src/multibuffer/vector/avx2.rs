@@ -155,7 +155,7 @@ fn accumulate_first(Avx2(bias): Avx2, a: Avx2, b: &Avx2) -> Sum<Avx2> {
             bias = in(ymm_reg) bias,
             a = in(ymm_reg) a.0,
             b = in(reg) b,
-            options(readonly, nostack, preserves_flags),
+            options(readonly, nostack),
         );
     }
     Sum { low: Avx2(low), high: Avx2(high) }
@@ -179,7 +179,7 @@ fn accumulate_at<const AT: usize>(sums: &mut [Sum<Avx2>], a: Avx2, b: &[Avx2]) {
             a = in(ymm_reg) a.0,
             b = in(reg) b.as_ptr(),
             offset = const AT * size_of::<Avx2>(),
-            options(readonly, nostack, preserves_flags),
+            options(readonly, nostack),
         );
     }
 }
@@ -209,7 +209,7 @@ fn accumulate_crossed_at<const AT: usize>(sums: &mut [Sum<Avx2>], a0: Avx2, a1: 
             one = in(ymm_reg) _mm256_set1_pd(1.0),
             b = in(reg) b.as_ptr(),
             offset = const AT * size_of::<[Avx2; 2]>(),
-            options(readonly, nostack, preserves_flags),
+            options(readonly, nostack),
         );
     }
 }
