@@ -266,12 +266,17 @@ fn two_hundred_reloads_drop_no_connection_and_leak_nothing() {
         }
         terminator.resident_kib()
     };
-    let (warm, after) = while_connecting(&client, &terminator, || (reload(30), reload(200)));
+    // 10 KiB a reload, which is less than a certificate with its key and a TLS context.
+    let is_level = |(before, after): (u64, u64)| after < before + 2048;
+    let sizes = while_connecting(&client, &terminator, || {
+        // The allocator may take 200 reloads to settle. A leak grows in the next 200 too.
+        let first = (reload(30), reload(200));
+        if is_level(first) { first } else { (first.1, reload(200)) }
+    });
     held.echo("last").unwrap();
     assert_eq!(terminator.metric("reloads_total", &[("result", "failure")]), 0.0);
     eventually("the descriptors to be as at first", || terminator.descriptors() <= descriptors);
-    // 10 KiB a reload, which is less than a certificate with its key and a TLS context.
-    assert!(after < warm + 2048, "from {warm} KiB to {after} KiB");
+    assert!(is_level(sizes), "KiB before and after: {sizes:?}");
 }
 
 #[test]
