@@ -8,7 +8,7 @@ cd "$REPO"
 scripts/setup.sh
 
 say "all tests, on libqat 24.02"
-cargo test --workspace --locked
+cargo test --workspace --locked --no-fail-fast
 
 # With the binary that the tests have just run, before a build with other features replaces it.
 say "the Gateway API's conformance suite"
