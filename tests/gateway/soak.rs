@@ -66,9 +66,10 @@ fn churn_fails_no_request_to_an_untouched_route_and_leaks_nothing() {
     load.report();
     println!("{descriptors:?} at the start, {open:?} at the end");
     println!("{warm} KiB after the first quarter, {heap} KiB at the end");
+    // A route's request counts have a bound of their own, and stay until it is reached.
+    let is_left = |line: &&str| line.contains("churn") && !line.starts_with("tls_terminator_http_re");
     for page in ["/metrics", "/status"] {
-        let leftover =
-            || controller.admin_get(page).1.lines().find(|it| it.contains("churn")).map(str::to_owned);
+        let leftover = || controller.admin_get(page).1.lines().find(is_left).map(str::to_owned);
         eventually(&format!("{page} to lose {:?}", leftover()), || leftover().is_none());
     }
     assert_eq!(controller.metric("reloads_total", &[("result", "failure")]), 0.0);

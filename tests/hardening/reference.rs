@@ -16,9 +16,9 @@ type Metrics<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
 #[test]
 fn the_reference_lists_exactly_the_metrics_and_labels_that_are_exported() {
-    let text = busy_scrape() + &scrape_with_a_device();
-    // The controller's metrics have no series outside it.
-    let (common, _) = REFERENCE.split_once("## Ingress").unwrap();
+    let text = busy_scrape() + &scrape_with_a_device() + &scrape_with_acme();
+    // What follows needs an agent or a cluster, and is checked in their suites.
+    let (common, _) = REFERENCE.split_once("## SPIFFE").unwrap();
     assert_eq!(exported(&text), documented(common));
     let reasons = text.split("reason=\"").skip(1).map(|rest| rest.split('"').next().unwrap());
     for reason in reasons {
@@ -63,6 +63,21 @@ fn scrape_with_a_device() -> String {
     let mut command = qat_model_run::command(Terminator::binary(), "vfs=1");
     Terminator::spawn(command.args(Terminator::flags(&identity, "127.0.0.1:1", &["--backend", "qat"])))
         .metrics()
+}
+
+fn scrape_with_acme() -> String {
+    let files = Scratch::new();
+    let flags = [
+        ["--listen", "127.0.0.1:0"],
+        ["--admin", "127.0.0.1:0"],
+        ["--upstream", "127.0.0.1:1"],
+        ["--acme", "a.test"],
+        ["--acme-directory", "https://127.0.0.1:1/"],
+        ["--acme-storage", &files.path("")],
+    ];
+    let terminator = Terminator::start(&[flags.as_flattened(), &["--acme-agree-terms"]].concat());
+    eventually("a failed order", || terminator.metric("acme_failures", &[]) > 0.0);
+    terminator.metrics()
 }
 
 fn exported(text: &str) -> Metrics<'_> {

@@ -1,15 +1,16 @@
 //! The counters that traffic updates. Every label comes from the configuration or a fixed list.
 
+mod listener;
 mod sharded;
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+pub(crate) use self::listener::ListenerMetrics;
 use self::sharded::{Durations, Sharded};
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
@@ -115,54 +116,5 @@ impl Metrics {
 
     fn reloads_with(&self, result: &str) -> Counter {
         self.reloads.get_or_create_owned(&vec![("result", result.to_owned())])
-    }
-}
-
-/// One listener's counters, looked up once so that a connection takes no lock for them.
-#[derive(Clone, Debug)]
-pub(crate) struct ListenerMetrics {
-    labels: Labels,
-    pub(crate) connections: Busy,
-    pub(crate) open_connections: BusyGauge,
-    pub(crate) received_bytes: Busy,
-    pub(crate) sent_bytes: Busy,
-    /// Indexed by whether the version is TLS 1.3, then by whether the session was resumed.
-    handshakes: [[Busy; 2]; 2],
-}
-
-impl ListenerMetrics {
-    pub(crate) fn new(listener: &str) -> Self {
-        let labels = vec![("listener", listener.to_owned())];
-        let handshakes = ["TLSv1.2", "TLSv1.3"].map(|version| {
-            ["false", "true"].map(|resumed| {
-                let more = [("version", version.to_owned()), ("resumed", resumed.to_owned())];
-                METRICS.handshakes.get_or_create_owned(&[&labels[..], &more].concat())
-            })
-        });
-        Self {
-            connections: METRICS.connections.get_or_create_owned(&labels),
-            open_connections: METRICS.open_connections.get_or_create_owned(&labels),
-            received_bytes: METRICS.received_bytes.get_or_create_owned(&labels),
-            sent_bytes: METRICS.sent_bytes.get_or_create_owned(&labels),
-            handshakes,
-            labels,
-        }
-    }
-
-    pub(crate) fn count_handshake(&self, tls13: bool, resumed: bool, time: Duration) {
-        self.handshakes[usize::from(tls13)][usize::from(resumed)].inc();
-        METRICS.handshake_seconds.observe(time);
-    }
-
-    pub(crate) fn count_handshake_failure(&self, reason: &'static str) {
-        METRICS.handshake_failures.get_or_create(&self.with_reason(reason)).inc();
-    }
-
-    pub(crate) fn count_refusal(&self, reason: &'static str) {
-        METRICS.refused_connections.get_or_create(&self.with_reason(reason)).inc();
-    }
-
-    fn with_reason(&self, reason: &'static str) -> Labels {
-        [&self.labels[..], &[("reason", reason.to_owned())]].concat()
     }
 }
