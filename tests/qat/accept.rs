@@ -50,5 +50,7 @@ fn a_function_that_hangs_or_is_sometimes_wrong_is_named_in_a_whole_report() {
 fn a_host_without_a_device_gets_the_probe_and_fails() {
     let finished = accept("vfs=0", &[]);
     assert!(finished.stdout.contains("missing  devices"), "{}", finished.stdout);
-    assert!(finished.failure().contains("no device"));
+    let is_the_cause = |line: &str| line.starts_with("FAILED: ") && line.contains("no device");
+    assert!(finished.stdout.lines().any(is_the_cause), "{}", finished.stdout);
+    assert!(finished.failure().contains("the host is not accepted"));
 }

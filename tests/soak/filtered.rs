@@ -19,7 +19,7 @@ pub(crate) fn routes(origin: &Upstream, files: &Scratch) -> String {
          basic_auth = '{passwords}'\nauth_url = 'http://{origin}/0/0'\nauth_timeout = '1m'\n\
          mirror = 'http://{origin}/0/9'\ncors_origins = ['*']\nretry_on = ['error']\nrequest_timeout = '5m'\n\
          limit = [{{ rate = '1000/s', burst = 1000, key = '$request_id' }}, {{ concurrency = 8 }}]\n\
-         error_page = [{{ on = [401], body = '' }}]\n"
+         error_page = [{{ on = [401], body = \"denied\\r\\n\" }}]\n"
     )
 }
 
@@ -34,6 +34,7 @@ pub(crate) fn visit(connection: &mut Connection) -> io::Result<()> {
     ask(connection, "YTpj", path_of(&(0..1)))?;
     assert!(connection.read_line()?.starts_with("HTTP/1.1 401"));
     while !connection.read_line()?.is_empty() {}
+    assert_eq!(connection.read_line()?, "denied");
     let part = some_part(100_000);
     ask(connection, RIGHT_LOGIN, path_of(&part))?;
     receive(connection, part, Duration::ZERO)?;
