@@ -15,7 +15,8 @@ const RIGHT_LOGIN: &str = "YTpi";
 pub(crate) fn routes(origin: &Upstream, files: &Scratch) -> String {
     let passwords = files.write("htpasswd", "a:{PLAIN}b\n");
     format!(
-        "[[listener.route]]\npath = '/filtered'\nupstream = 'origin'\nstrip_prefix = true\nrequest_id = true\n\
+        "[[listener.route]]\nhosts = ['localhost']\npath = '/filtered'\nupstream = 'origin'\n\
+         strip_prefix = true\nrequest_id = true\n\
          basic_auth = '{passwords}'\nauth_url = 'http://{origin}/0/0'\nauth_timeout = '1m'\n\
          mirror = 'http://{origin}/0/9'\ncors_origins = ['*']\nretry_on = ['error']\nrequest_timeout = '5m'\n\
          limit = [{{ rate = '1000/s', burst = 1000, key = '$request_id' }}, {{ concurrency = 8 }}]\n\
