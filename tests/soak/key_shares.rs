@@ -21,7 +21,7 @@ const OFFERS: [&str; 5] = [
 const GREASE: SslOptions = SslOptions::from_bits_retain(1 << 41);
 const ILLEGAL_PARAMETER: [u8; 7] = [21, 3, 3, 0, 2, 2, 47];
 
-/// With OpenSSL's client, since rustls sends one share only.
+/// With OpenSSL's client, which has groups that rustls lacks.
 pub(crate) fn offer_several(authority: &Authority, address: SocketAddr, round: usize) -> io::Result<()> {
     let mut context = SslContext::builder(SslMethod::tls_client())?;
     context.cert_store_mut().add_cert(authority.cert.clone())?;
@@ -46,7 +46,7 @@ pub(crate) fn offer_several(authority: &Authority, address: SocketAddr, round: u
 
 /// One client is asked for a better share and sends it; another leaves instead.
 pub(crate) fn retry(client: Client, address: SocketAddr) -> io::Result<()> {
-    let client = client.version(Version::Tls13).groups(&[NamedGroup::X25519, NamedGroup::X25519MLKEM768]);
+    let client = client.one_share().groups(&[NamedGroup::X25519, NamedGroup::X25519MLKEM768]);
     let mut connection = client.connect(address)?;
     assert_eq!(connection.tls.conn.handshake_kind(), Some(HandshakeKind::FullWithHelloRetryRequest));
     download(&mut connection, some_part(4000))?;

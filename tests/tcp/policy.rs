@@ -17,7 +17,8 @@ fn the_post_quantum_group_is_preferred_even_at_the_cost_of_a_retry() {
     let site = Site::echo(&[]);
     let [hybrid, classical] = [NamedGroup::X25519MLKEM768, NamedGroup::X25519];
     for groups in [[hybrid, classical], [classical, hybrid]] {
-        assert_eq!(echoed(&site.client().groups(&groups), site.address()).unwrap().group(), hybrid);
+        let client = site.client().groups(&groups).one_share();
+        assert_eq!(echoed(&client, site.address()).unwrap().group(), hybrid);
     }
     assert_contains(&openssl(&site, &[]).success(), &["Negotiated TLS1.3 group: X25519MLKEM768"]);
 }

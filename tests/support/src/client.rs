@@ -7,10 +7,10 @@ use std::sync::{Arc, OnceLock};
 
 use openssl::x509::X509;
 use rustls::client::{
-    ClientSessionMemoryCache, ClientSessionStore, Resumption, Tls12ClientSessionValue, Tls12Resumption,
-    Tls13ClientSessionValue,
+    ClientSessionMemoryCache, ClientSessionStore, KeyShareSelection, KeyShareSelector, Resumption,
+    Tls12ClientSessionValue, Tls12Resumption, Tls13ClientSessionValue,
 };
-use rustls::crypto::aws_lc_rs;
+use rustls::crypto::{SupportedKxGroup, aws_lc_rs};
 use rustls::pki_types::ServerName;
 use rustls::{
     CipherSuite, ClientConfig, ClientConnection, HandshakeKind, NamedGroup, ProtocolVersion, RootCertStore,
@@ -64,6 +64,7 @@ pub struct Client {
     name: String,
     version: Option<Version>,
     groups: Vec<NamedGroup>,
+    has_one_share: bool,
     suites: Option<Vec<CipherSuite>>,
     alpn: Vec<Vec<u8>>,
     identity: Option<Identity>,
@@ -71,6 +72,15 @@ pub struct Client {
     resuming: bool,
     tls12_resumption: Tls12Resumption,
     config: OnceLock<Arc<ClientConfig>>,
+}
+
+#[derive(Debug)]
+struct FirstGroup;
+
+impl KeyShareSelector for FirstGroup {
+    fn select_key_shares(&self, _: Option<usize>, _: &[&'static dyn SupportedKxGroup]) -> KeyShareSelection {
+        KeyShareSelection::new().with(0)
+    }
 }
 
 impl Client {
@@ -81,6 +91,7 @@ impl Client {
             name: "localhost".to_owned(),
             version: None,
             groups: vec![NamedGroup::X25519, NamedGroup::secp256r1, NamedGroup::secp384r1],
+            has_one_share: false,
             suites: None,
             alpn: Vec::new(),
             identity: None,
@@ -109,6 +120,11 @@ impl Client {
     /// Offers these groups, with a key share for the first. TLS 1.2 also needs an ECDSA key's curve here.
     pub fn groups(self, groups: &[NamedGroup]) -> Self {
         Self { groups: groups.to_vec(), ..self }
+    }
+
+    /// Sends a key share for its first group alone, so that any other costs a HelloRetryRequest.
+    pub fn one_share(self) -> Self {
+        Self { has_one_share: true, ..self }
     }
 
     /// Offers these suites, in this order.
@@ -206,6 +222,9 @@ impl Client {
         };
         config.alpn_protocols = self.alpn.clone();
         config.enable_sni = self.sni;
+        if self.has_one_share {
+            config.kx_selector = &FirstGroup;
+        }
         config.resumption = match self.resuming {
             true => Resumption::store(Arc::new(AnyNameStore(ClientSessionMemoryCache::new(256))))
                 .tls12_resumption(self.tls12_resumption),
