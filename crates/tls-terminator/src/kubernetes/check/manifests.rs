@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use super::schema::validate_ingress;
+use super::schema::{refuse_mislabelled_ingress, validate_ingress};
 use crate::kubernetes::cluster::{Change, Cluster, Key, Kind, Object};
 use crate::kubernetes::report::Report;
 use crate::kubernetes::watched::Watched;
@@ -70,6 +70,7 @@ fn add(cluster: &mut Cluster, mut object: Value) -> Result<(), String> {
     if let Some(Value::Array(items)) = object.get_mut("items").map(Value::take) {
         return items.into_iter().try_for_each(|item| add(cluster, item));
     }
+    refuse_mislabelled_ingress(&object)?;
     let Some(kind) = KINDS.into_iter().find(|kind| object["kind"] == kind.name()) else { return Ok(()) };
     let name =
         object["metadata"]["name"].as_str().ok_or_else(|| format!("one {} has no name", kind.name()))?;

@@ -5,6 +5,25 @@ use serde_json::Value;
 
 const PATH_TYPES: [&str; 3] = ["Exact", "Prefix", "ImplementationSpecific"];
 
+/// Documents of other kinds are passed over, which must not hide an Ingress with a slip in its first lines.
+pub(super) fn refuse_mislabelled_ingress(object: &Value) -> Result<(), String> {
+    let [version, kind, name] = ["/apiVersion", "/kind", "/metadata/name"]
+        .map(|field| object.pointer(field).and_then(Value::as_str).unwrap_or_default());
+    let has_routes = ["rules", "defaultBackend"].iter().any(|field| !object["spec"][field].is_null());
+    let group = version.split('/').next().unwrap_or_default();
+    match (kind, version) {
+        ("Ingress", "networking.k8s.io/v1" | "networking.k8s.io/v1beta1") => Ok(()),
+        ("Ingress", _) if ["", "v1", "networking.k8s.io"].contains(&group) => Err(format!(
+            "Ingress {}: apiVersion: {version:?} is not networking.k8s.io/v1",
+            name.escape_debug()
+        )),
+        _ if group == "networking.k8s.io" && has_routes => {
+            Err(format!("{}: kind: {kind:?} is not Ingress", name.escape_debug()))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// An error names the field.
 pub(super) fn validate_ingress(object: &Value) -> Result<(), String> {
     let mut unknown = None;
