@@ -5,14 +5,15 @@ use crate::server::Contender;
 
 const WIDTH: f64 = 820.0;
 const LEFT: f64 = 250.0;
-const LONGEST_BAR: f64 = 510.0;
+const LONGEST_BAR: f64 = 470.0;
 const TOP: f64 = 88.0;
 const BAR: f64 = 13.0;
 const GAP: f64 = 14.0;
 
 pub(crate) fn svg(figures: &[Figure]) -> String {
-    let groups: Vec<_> = figures.iter().filter(|it| it.is_charted).map(|it| (&it.title, bars(it))).collect();
-    let largest = groups.iter().flat_map(|(_, bars)| bars).map(|(_, ratio)| *ratio).fold(1.0, f64::max);
+    let rows = figures.chunk_by(|one, other| one.title == other.title).filter(|builds| builds[0].is_charted);
+    let groups: Vec<_> = rows.map(|builds| (&builds[0].title, bars(builds))).collect();
+    let largest = groups.iter().flat_map(|(_, bars)| bars).map(|(_, ratio, _)| *ratio).fold(1.0, f64::max);
     let scale = LONGEST_BAR / largest;
 
     let mut body =
@@ -27,9 +28,10 @@ pub(crate) fn svg(figures: &[Figure]) -> String {
     let mut y = TOP;
     for (title, bars) in groups.iter().filter(|(_, bars)| !bars.is_empty()) {
         body += &text(LEFT - 10.0, y + BAR * bars.len() as f64 / 2.0 + 4.0, r#"text-anchor="end""#, title);
-        for (contender, ratio) in bars {
+        for (contender, ratio, build) in bars {
             body += &bar(LEFT, y, ratio * scale, *contender);
-            body += &text(LEFT + ratio * scale + 5.0, y + 10.0, r#"font-size="11""#, &format!("{ratio:.2}"));
+            let label = format!("{ratio:.2} {build}");
+            body += &text(LEFT + ratio * scale + 5.0, y + 10.0, r#"font-size="11""#, label.trim_end());
             y += BAR;
         }
         y += GAP;
@@ -45,9 +47,14 @@ pub(crate) fn svg(figures: &[Figure]) -> String {
     )
 }
 
-fn bars(figure: &Figure) -> Vec<(Contender, f64)> {
-    let bar = |contender| Some((contender, figure.advantage(contender, Contender::PROXIES)?));
-    Contender::ALL.into_iter().filter_map(bar).collect()
+/// A bar for each build of the terminator, and then one for each peer.
+fn bars(builds: &[Figure]) -> Vec<(Contender, f64, &str)> {
+    let ours = builds.iter().map(|it| (it, Contender::Terminator, it.build.as_deref().unwrap_or_default()));
+    let peers = Contender::PEERS.iter().map(|peer| (&builds[0], *peer, ""));
+    let measured = ours.chain(peers).filter_map(|(figure, contender, build)| {
+        Some((contender, figure.advantage(contender, Contender::PROXIES)?, build))
+    });
+    measured.collect()
 }
 
 fn bar(x: f64, y: f64, width: f64, contender: Contender) -> String {

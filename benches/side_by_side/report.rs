@@ -13,6 +13,8 @@ pub(crate) const CPU: &str = "µs of CPU";
 /// One line of the table.
 pub(crate) struct Figure {
     pub(crate) title: String,
+    /// Of the terminator, where several are measured.
+    pub(crate) build: Option<String>,
     pub(crate) is_charted: bool,
     unit: &'static str,
     values: Vec<(Contender, f64)>,
@@ -27,6 +29,7 @@ impl Figure {
     ) -> Self {
         Self {
             title: title.into(),
+            build: None,
             unit,
             values: values.into_iter().collect(),
             is_rate: false,
@@ -37,6 +40,10 @@ impl Figure {
     /// A figure that only the terminator has.
     pub(crate) fn ours(title: impl Into<String>, unit: &'static str, value: f64) -> Self {
         Self::new(title, unit, [(Contender::Terminator, value)])
+    }
+
+    pub(crate) fn of_build(self, build: Option<String>) -> Self {
+        Self { build, ..self }
     }
 
     pub(crate) fn charted(self) -> Self {
@@ -97,7 +104,9 @@ pub(crate) fn lines(figures: &[Figure]) -> String {
                 .map(|ratio| format!("{ratio:.2}x"))
                 .unwrap_or_default()
         });
-        format!("| {} | {} | {} | {} |\n", figure.title, figure.unit, values.join(" | "), ratios.join(" | "))
+        let Figure { title, build, unit, .. } = figure;
+        let build = build.as_ref().map(|build| format!(" ({build})")).unwrap_or_default();
+        format!("| {title}{build} | {unit} | {} | {} |\n", values.join(" | "), ratios.join(" | "))
     };
     figures.iter().map(line).collect()
 }

@@ -126,16 +126,17 @@ fn lines(
     values: &[f64],
 ) -> Vec<Figure> {
     // A build is named after its directory, such as `optimized`.
-    let name = |title: &str, binary: &Path| match binary.parent().and_then(Path::file_name) {
-        Some(build) if bench.binaries.len() > 1 => format!("{title} ({})", build.display()),
-        _ => title.to_owned(),
+    let build = |binary: &Path| {
+        let directory = binary.parent().and_then(Path::file_name).filter(|_| bench.binaries.len() > 1);
+        directory.map(|name| name.display().to_string())
     };
-    let titles = titles.iter().flat_map(|title| bench.binaries.iter().map(move |binary| name(title, binary)));
-    let line = |(variant, title): (usize, String)| {
+    let titles =
+        titles.iter().flat_map(|title| bench.binaries.iter().map(move |binary| (*title, build(binary))));
+    let line = |(variant, (title, build)): (usize, (&str, Option<String>))| {
         let cells = servers.iter().zip(values).enumerate();
         let cells = cells
             .filter(|(index, (server, _))| server.contender != Contender::Terminator || *index == variant);
-        Figure::new(title, unit, cells.map(|(_, (server, value))| (server.contender, *value)))
+        Figure::new(title, unit, cells.map(|(_, (server, value))| (server.contender, *value))).of_build(build)
     };
     titles.enumerate().map(line).collect()
 }
