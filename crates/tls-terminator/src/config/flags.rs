@@ -92,9 +92,7 @@ impl<const WITH_LISTENER: bool> clap::FromArgMatches for Flags<WITH_LISTENER> {
 }
 
 fn argument(key: &'static Key) -> Arg {
-    // Clap wants names that live for ever. The command line is built once.
-    let long: &'static str = key.name.replace('_', "-").leak();
-    let variable: &'static str = schema::variable_of(key.name).leak();
+    let (long, variable) = (key.name.replace('_', "-"), schema::variable_of(key.name));
     let argument =
         Arg::new(key.name).long(long).env(variable).hide_env(true).value_name(key.value).help(key.help);
     match key.shape {
