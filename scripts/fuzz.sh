@@ -23,8 +23,7 @@ for target in "${targets[@]}"; do
 done
 
 have c++ || apt_install g++
-have pkg-config || apt_install pkg-config
-pkg-config --exists openssl || apt_install libssl-dev
+for tool in make perl; do have "$tool" || apt_install "$tool"; done
 have cargo-fuzz || cargo install --debug --locked --version 0.13.2 --root "$TOOLS" cargo-fuzz
 
 # A stable compiler ships the sanitizer, but offers its flag only with this.
