@@ -11,7 +11,7 @@ use test_support::kubernetes::{Cluster, Pod, Release, Tally, exchange, gateway, 
 use test_support::{PATIENCE, Terminator};
 
 use crate::figure::{Figure, peak_megabytes};
-use crate::{NAME, SHARING, WRITERS, host, service};
+use crate::{NAME, SHARING, WRITERS, await_statuses, host, service};
 
 const ADDED: usize = 101;
 const POLL: Duration = Duration::from_micros(500);
@@ -33,12 +33,7 @@ pub(crate) fn measure(count: usize, binary: &Path) -> Vec<Figure> {
     let controller = Terminator::spawn(&mut release.command(binary));
     let start_up = started.elapsed();
     let address = gateway::target(&cluster, NAME, NAME, 80);
-    eprintln!("waiting for their statuses");
-    let last = route((0..count).max_by_key(|number| host(*number)).unwrap(), 0);
-    while cluster.read(&last)["status"].is_null() {
-        assert!(started.elapsed() < 10 * PATIENCE, "the statuses were never written");
-        thread::sleep(PACE[0]);
-    }
+    await_statuses(&cluster, (0..count).map(|number| route(number, 0)), "/status/parents/0");
 
     let is_over = AtomicBool::new(false);
     let (mut delays, tally) = thread::scope(|scope| {

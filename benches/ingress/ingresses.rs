@@ -1,5 +1,6 @@
 //! The controller with thousands of Ingresses.
 
+use std::ops::Range;
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use test_support::kubernetes::{Cluster, Pod, Release, exchange, objects, roll_un
 use test_support::{Authority, Client, KeyType, PATIENCE, Terminator};
 
 use crate::figure::{Figure, peak_megabytes};
-use crate::{NAME, SHARING, WRITERS, host, service};
+use crate::{NAME, SHARING, WRITERS, await_statuses, host, service};
 
 const CHANGES: usize = 15;
 const ROLLED_PODS: usize = 20;
@@ -32,9 +33,16 @@ pub(crate) fn measure(count: usize, binary: &Path) -> Vec<Figure> {
     }
 
     // The leader is still writing every Ingress's status, as it would be after a migration.
-    let mut delays: Vec<_> =
-        (0..CHANGES).map(|round| time_a_change(&cluster, &controller, &client, round)).collect();
-    delays.sort();
+    let time_changes = |rounds: Range<usize>| {
+        let mut delays: Vec<_> =
+            rounds.map(|round| time_a_change(&cluster, &controller, &client, round)).collect();
+        delays.sort();
+        delays
+    };
+    let busy = time_changes(0..CHANGES);
+    let all = (0..count).map(|number| ingress(number, "/app"));
+    await_statuses(&cluster, all, "/status/loadBalancer/ingress/0");
+    let quiet = time_changes(CHANGES..2 * CHANGES);
 
     cluster.apply(&objects::service(NAME, "rolled"));
     let host = host(count);
@@ -51,8 +59,9 @@ pub(crate) fn measure(count: usize, binary: &Path) -> Vec<Figure> {
     vec![
         Figure::time("From start to ready", start_up, 2000.0),
         Figure::new("Peak resident memory", peak_megabytes(&controller), 300.0, " MB"),
-        Figure::time("From a change to its first response, median", delays[CHANGES / 2], 100.0),
-        Figure::time(&format!("The slowest of {CHANGES} changes"), delays[CHANGES - 1], 500.0),
+        Figure::time("From a change to its first response, median", quiet[CHANGES / 2], 100.0),
+        Figure::time("The same while every status is being written", busy[CHANGES / 2], 100.0),
+        Figure::time("The slowest change", quiet[CHANGES - 1].max(busy[CHANGES - 1]), 500.0),
         Figure::new(&failed, tally.failures.len() as f64, 1.0, ""),
     ]
 }

@@ -8,9 +8,13 @@ mod ingresses;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use clap::Parser;
-use test_support::build_release;
+use serde_json::Value;
+use test_support::kubernetes::Cluster;
+use test_support::{PATIENCE, build_release};
 
 use self::figure::report;
 
@@ -52,6 +56,18 @@ fn main() -> ExitCode {
         are_met &= report(&format!("With {routes} HTTPRoutes"), &gateway::measure(routes, &binary()));
     }
     if are_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// While the leader writes them, the API server takes most of a small machine.
+fn await_statuses(cluster: &Cluster, objects: impl Iterator<Item = Value>, status: &str) {
+    eprintln!("waiting for their statuses");
+    for object in objects {
+        let started = Instant::now();
+        while cluster.read(&object).pointer(status).is_none() {
+            assert!(started.elapsed() < 10 * PATIENCE, "a status was never written");
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
 }
 
 fn host(number: usize) -> String {
