@@ -7,6 +7,7 @@ mod timing;
 
 use std::error::Error;
 use std::hint::black_box;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use openssl::pkey::Private;
 use openssl::rsa::{Padding, Rsa};
@@ -21,6 +22,9 @@ const USAGE: &str = "usage: constant-time-check kernels|leak-branch|leak-address
 const RUNNING_ON_VALGRIND: usize = 0x1001;
 const MAKE_MEM_UNDEFINED: usize = 0x4d43_0001;
 const MAKE_MEM_DEFINED: usize = 0x4d43_0002;
+
+/// The optimized binary carries this check. When it serves, marks would drown Valgrind's real findings.
+static IS_CHECKING: AtomicBool = AtomicBool::new(false);
 
 /// Runs the given RSA keys, or the curves, on every kernel. The `leak` modes then misuse a result, which must be
 /// reported: that shows that the marks are set, and that they last through the kernel.
@@ -38,6 +42,7 @@ pub fn constant_time_check() -> Result<(), Box<dyn Error>> {
     if client_request(RUNNING_ON_VALGRIND, 0, 0) == 0 {
         return Err("not running under Valgrind on x86-64, so nothing would be checked".into());
     }
+    IS_CHECKING.store(true, Ordering::Relaxed);
     if mode.starts_with("curves") {
         for group in [Group::X25519, Group::P256, Group::P384] {
             for kernel in CurveKernel::available(group).into_iter().chain(CurveKernel::portable(group)) {
@@ -96,7 +101,9 @@ fn check(kernel: Kernel, keys: &[Rsa<Private>], use_result: fn(u8)) -> Result<()
 }
 
 pub(super) fn mark_secret<T>(values: &mut [T]) {
-    mark(MAKE_MEM_UNDEFINED, values);
+    if IS_CHECKING.load(Ordering::Relaxed) {
+        mark(MAKE_MEM_UNDEFINED, values);
+    }
 }
 
 pub(super) fn made_public<T>(mut value: T) -> T {
