@@ -32,13 +32,13 @@ pub(crate) fn measure(count: usize, binary: &Path) -> Vec<Figure> {
         assert_eq!(status(&controller, &client, number, "/app"), 200);
     }
 
-    // The leader is still writing every Ingress's status, as it would be after a migration.
     let time_changes = |rounds: Range<usize>| {
         let mut delays: Vec<_> =
             rounds.map(|round| time_a_change(&cluster, &controller, &client, round)).collect();
         delays.sort();
         delays
     };
+    // The leader is still writing every Ingress's status, as it would be after a migration.
     let busy = time_changes(0..CHANGES);
     let all = (0..count).map(|number| ingress(number, "/app"));
     await_statuses(&cluster, all, "/status/loadBalancer/ingress/0");

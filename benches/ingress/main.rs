@@ -61,8 +61,8 @@ fn main() -> ExitCode {
 /// While the leader writes them, the API server takes most of a small machine.
 fn await_statuses(cluster: &Cluster, objects: impl Iterator<Item = Value>, status: &str) {
     eprintln!("waiting for their statuses");
+    let started = Instant::now();
     for object in objects {
-        let started = Instant::now();
         while cluster.read(&object).pointer(status).is_none() {
             assert!(started.elapsed() < 10 * PATIENCE, "a status was never written");
             thread::sleep(Duration::from_millis(100));
