@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use super::{made_public, mark_secret};
+use super::{expect_secret, made_public, mark_secret};
 use crate::Group;
 use crate::multibuffer::CurveKernel;
 use crate::multibuffer::curve::Signing;
@@ -23,6 +23,7 @@ pub(super) fn check(kernel: CurveKernel, use_result: fn(u8)) -> Result<(), Box<d
     let mut is_right = outcomes.pop().is_some_and(|outcome| outcome.is_err());
     for (outcome, expected) in outcomes.into_iter().zip(&pairs) {
         let (pair, secret) = outcome?;
+        expect_secret(kernel.name(), &secret[1])?;
         use_result(secret[1]);
         is_right &=
             pair.iter().chain(&*secret).copied().map(made_public).eq([&expected[..], &shared].concat());

@@ -22,6 +22,7 @@ const USAGE: &str = "usage: constant-time-check kernels|leak-branch|leak-address
 const RUNNING_ON_VALGRIND: usize = 0x1001;
 const MAKE_MEM_UNDEFINED: usize = 0x4d43_0001;
 const MAKE_MEM_DEFINED: usize = 0x4d43_0002;
+const GET_VBITS: usize = 0x4d43_0008;
 
 /// The optimized binary carries this check. When it serves, marks would drown Valgrind's real findings.
 static IS_CHECKING: AtomicBool = AtomicBool::new(false);
@@ -39,10 +40,13 @@ pub fn constant_time_check() -> Result<(), Box<dyn Error>> {
         "timing-leak" => return timing::check(true),
         _ => return Err(USAGE.into()),
     };
-    if client_request(RUNNING_ON_VALGRIND, 0, 0) == 0 {
+    if client_request(RUNNING_ON_VALGRIND, [0; 3]) == 0 {
         return Err("not running under Valgrind on x86-64, so nothing would be checked".into());
     }
     IS_CHECKING.store(true, Ordering::Relaxed);
+    let mut random = [0];
+    super::secrecy::fill_random(&mut random)?;
+    expect_secret("a nonce or a blinding value", &random[0])?;
     if mode.starts_with("curves") {
         for group in [Group::X25519, Group::P256, Group::P384] {
             for kernel in CurveKernel::available(group).into_iter().chain(CurveKernel::portable(group)) {
@@ -91,6 +95,7 @@ fn check(kernel: Kernel, keys: &[Rsa<Private>], use_result: fn(u8)) -> Result<()
         lane_keys.iter().zip(&mut blocks).map(|(key, block)| Job { key, block, ok: false }).collect();
     kernel.run(&mut jobs);
     for (job, expected) in jobs.into_iter().zip(expected) {
+        expect_secret(kernel.name(), &job.block[1])?;
         use_result(job.block[1]);
         mark(MAKE_MEM_DEFINED, job.block);
         if !job.ok || job.block != expected {
@@ -111,17 +116,25 @@ pub(super) fn made_public<T>(mut value: T) -> T {
     value
 }
 
+/// Where the marks were lost on the way, Valgrind's silence would prove nothing.
+fn expect_secret(source: &str, byte: &u8) -> Result<(), String> {
+    let mut marks = [0u8];
+    let addresses = [std::ptr::from_ref(byte).expose_provenance(), marks.as_mut_ptr().expose_provenance()];
+    client_request(GET_VBITS, [addresses[0], addresses[1], 1]);
+    if marks == [0] { Err(format!("what comes of {source} is not marked as secret")) } else { Ok(()) }
+}
+
 fn mark<T>(request: usize, values: &mut [T]) {
-    client_request(request, values.as_mut_ptr().expose_provenance(), size_of_val(values));
+    client_request(request, [values.as_mut_ptr().expose_provenance(), size_of_val(values), 0]);
 }
 
 /// Returns zero outside Valgrind.
 #[cfg(target_arch = "x86_64")]
-fn client_request(request: usize, address: usize, length: usize) -> usize {
-    let arguments = [request, address, length, 0, 0, 0];
+fn client_request(request: usize, [first, second, third]: [usize; 3]) -> usize {
+    let arguments = [request, first, second, third, 0, 0];
     let mut answer = 0;
     // SAFETY: on a real CPU this does nothing, as the rotations add up to two whole turns. Valgrind reads
-    // the six arguments, changes only its own records, and answers in `rdx`.
+    // the six arguments, changes only its own records or the caller's buffer, and answers in `rdx`.
     unsafe {
         std::arch::asm!(
             "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
@@ -134,6 +147,6 @@ fn client_request(request: usize, address: usize, length: usize) -> usize {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn client_request(_request: usize, _address: usize, _length: usize) -> usize {
+fn client_request(_request: usize, _arguments: [usize; 3]) -> usize {
     0
 }

@@ -36,8 +36,14 @@ struct Subject {
     run: Box<Run>,
 }
 
-/// Takes a secret, and returns how long the kernel took.
-type Run = dyn FnMut(&[u8]) -> Duration;
+/// Takes a secret. It gives `None` if the kernel refused the work.
+type Run = dyn FnMut(&[u8]) -> Option<Sample>;
+
+struct Sample {
+    time: Duration,
+    /// Of the operands that the kernel was handed.
+    set_bits: u32,
+}
 
 /// With `is_planted`, time is added for each set bit of the secret, and every subject must be caught.
 pub(super) fn check(is_planted: bool) -> Result<(), Box<dyn Error>> {
@@ -110,31 +116,39 @@ fn time_pair(subject: &mut Subject) -> Result<f64, Box<dyn Error>> {
         rand_bytes(&mut secret)?;
         let mask = black_box(is_random.wrapping_neg());
         secret.iter_mut().for_each(|byte| *byte &= mask);
-        seconds[usize::from(is_random)] += (subject.run)(&secret).as_secs_f64();
+        let sample = (subject.run)(&secret).filter(|sample| sample.set_bits >= set_bits(&secret));
+        let sample = sample.ok_or_else(|| format!("{} did not work on the whole secret", subject.name))?;
+        seconds[usize::from(is_random)] += sample.time.as_secs_f64();
     }
     Ok(2.0 * (seconds[1] - seconds[0]) / (seconds[1] + seconds[0]))
 }
 
 /// Works for each set bit, as plain square-and-multiply would.
 fn with_leak(Subject { name, secret_len, mut run }: Subject) -> Subject {
-    let work = |steps: u64| timed(|| (0..steps).fold(3u64, |power, _| black_box(power.wrapping_mul(power))));
+    let work =
+        |steps: u64| timed(|| (0..steps).fold(3u64, |power, _| black_box(power.wrapping_mul(power)))).0;
     let least =
         |time: &mut dyn FnMut() -> Duration| (0..20).map(|_| time()).min().unwrap_or_default().as_secs_f64();
     let step = least(&mut || work(10_000)) / 10_000.0;
-    let steps_a_bit = PLANTED * least(&mut || run(&vec![0; secret_len])) / step / (4 * secret_len) as f64;
+    let batch = least(&mut || run(&vec![0; secret_len]).map(|sample| sample.time).unwrap_or_default());
+    let steps_a_bit = PLANTED * batch / step / (4 * secret_len) as f64;
     let run = move |secret: &[u8]| {
-        let bits: u32 = secret.iter().map(|byte| byte.count_ones()).sum();
-        run(secret) + work((f64::from(bits) * steps_a_bit) as u64)
+        let Sample { time, set_bits } = run(secret)?;
+        Some(Sample { time: time + work((f64::from(set_bits) * steps_a_bit) as u64), set_bits })
     };
     Subject { name, secret_len, run: Box::new(run) }
 }
 
+fn set_bits<T: Copy + Into<u64>>(values: &[T]) -> u32 {
+    values.iter().map(|&value| value.into().count_ones()).sum()
+}
+
 /// By the thread's own clock, which stops while others have the core.
-fn timed<R>(work: impl FnOnce() -> R) -> Duration {
+fn timed<R>(work: impl FnOnce() -> R) -> (Duration, R) {
     let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
     let start = now();
-    let _result = black_box(work());
-    now() - start
+    let result = black_box(work());
+    (now() - start, result)
 }
 
 fn subjects() -> Result<Vec<Subject>, Box<dyn Error>> {
@@ -161,7 +175,11 @@ fn subjects() -> Result<Vec<Subject>, Box<dyn Error>> {
     Ok(subjects)
 }
 
-fn curve(kernel: CurveKernel, operation: &str, run: impl Fn(&[&[u8]]) -> Duration + 'static) -> Subject {
+fn curve<T, E>(
+    kernel: CurveKernel,
+    operation: &str,
+    run: impl Fn(&[&[u8]]) -> (Duration, Vec<Result<T, E>>) + 'static,
+) -> Subject {
     let length = kernel.group().secret_len();
     let mut scalars = vec![0; length * kernel.lanes()];
     Subject {
@@ -171,7 +189,9 @@ fn curve(kernel: CurveKernel, operation: &str, run: impl Fn(&[&[u8]]) -> Duratio
             scalars.copy_from_slice(secret);
             // Zero is no scalar. This leaves the fixed one even, and half of the others odd.
             scalars.chunks_mut(length).for_each(|scalar| scalar[length - 1] |= 2);
-            run(&scalars.chunks(length).collect::<Vec<_>>())
+            let (time, results) = run(&scalars.chunks(length).collect::<Vec<_>>());
+            // Not all, since a random scalar may be past the order.
+            results.iter().any(Result::is_ok).then(|| Sample { time, set_bits: set_bits(&scalars) })
         }),
     }
 }
@@ -200,7 +220,10 @@ fn rsa(kernel: Kernel, bits: usize) -> Subject {
         }
         blocks.iter_mut().for_each(|block| block.copy_from_slice(input));
         let mut jobs: Vec<_> = blocks.iter_mut().map(|block| Job { key: &key, block, ok: false }).collect();
-        timed(|| kernel.run(&mut jobs))
+        let parts = key.factors.iter().flat_map(|it| [&it.prime, &it.exponent_less_one, &it.power_of_two]);
+        let of_key: u32 = parts.chain([&key.q_inverse]).map(|number| set_bits(number)).sum();
+        let set_bits = of_key + set_bits(jobs[0].block);
+        Some(Sample { time: timed(|| kernel.run(&mut jobs)).0, set_bits })
     };
     Subject { name: format!("{} RSA-{bits}", kernel.name()), secret_len: 9 * bits / 16, run: Box::new(run) }
 }
