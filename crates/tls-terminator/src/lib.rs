@@ -30,6 +30,7 @@ mod upstream;
 mod tls;
 
 mod address;
+mod cache;
 mod drain;
 #[cfg(any(test, fuzzing))]
 mod fuzz_input;
