@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 
 use serde_json::json;
-use test_support::kubernetes::objects;
+use test_support::kubernetes::{Pod, objects};
 use test_support::{Terminator, Upstream, eventually, http_get, http_response};
 
 use crate::tenant::{Tenant, ask, assert_outcomes, assert_redirects, http, seen};
@@ -118,6 +118,39 @@ fn an_auth_service_is_asked_and_obeyed() {
     tenant.wait_for_event(&wild, "NotServed", "$host would let a client choose");
 }
 
+fn replica_with_admin(tenant: &Tenant, admin: &str) -> Terminator {
+    let usual = tenant.release.command(&Terminator::binary());
+    let mut arguments: Vec<_> = usual.get_args().collect();
+    let flag = arguments.iter().position(|argument| *argument == "--admin").unwrap();
+    arguments[flag + 1] = admin.as_ref();
+    Terminator::spawn(std::process::Command::new(Terminator::binary()).args(arguments).env_clear())
+}
+
+/// The Service `own`, whose one endpoint is this port of the controller's address on the pod network.
+fn lead_to_port(tenant: &Tenant, pod: &Pod, port: u16) {
+    let mut slice = objects::slice(tenant.name, "own", pod, json!({}));
+    (slice["endpoints"][0]["addresses"], slice["ports"][1]["port"]) = (json!(["10.244.0.1"]), json!(port));
+    tenant.apply(slice);
+    tenant.apply(objects::service(tenant.name, "own"));
+    tenant.apply(tenant.ingress("admin-pod", &["admin-pod/ own"]));
+}
+
+#[test]
+fn no_ingress_gets_an_answer_from_another_replicas_admin_port() {
+    let tenant = Tenant::new("sibling", &[]);
+    // To the other replica this is neither its own admin port, nor a forbidden address.
+    let (pod, admin) = (tenant.backend("app"), "10.244.0.1:19098");
+    tenant.site("admin-auth", &[("auth-url", &format!("http://{admin}/healthz"))]);
+    lead_to_port(&tenant, &pod, 19098);
+    let (_sibling, controller) = (replica_with_admin(&tenant, admin), tenant.release.replica());
+    assert_eq!(http_get(admin.parse().unwrap(), "/status").unwrap().0, 200);
+    assert_outcomes(
+        &controller,
+        &[("admin-auth/", "500"), ("admin-pod/status", "502"), ("admin-pod/none", "502")],
+    );
+    controller.wait_for_log("it is a controller's admin port");
+}
+
 #[test]
 fn no_ingress_reaches_a_loopback_or_admin_address() {
     let tenant = Tenant::new("fenced", &["allowExternalNames=true"]);
@@ -138,18 +171,9 @@ fn no_ingress_reaches_a_loopback_or_admin_address() {
     tenant.site("literal", &[("auth-url", &format!("http://127.0.0.1:{port}/"))]);
     tenant.site("mirrored", &[("mirror-target", &format!("http://0x7f000001:{port}/"))]);
     tenant.site("admin-auth", &[("auth-url", &format!("http://{admin}/healthz"))]);
-    let mut slice = objects::slice(tenant.name, "own", &pod, json!({}));
-    (slice["endpoints"][0]["addresses"], slice["ports"][1]["port"]) = (json!(["10.244.0.1"]), json!(19099));
-    tenant.apply(slice);
-    tenant.apply(objects::service(tenant.name, "own"));
-    tenant.apply(tenant.ingress("admin-pod", &["admin-pod/ own"]));
+    lead_to_port(&tenant, &pod, 19099);
 
-    let usual = tenant.release.command(&Terminator::binary());
-    let mut arguments: Vec<_> = usual.get_args().collect();
-    let flag = arguments.iter().position(|argument| *argument == "--admin").unwrap();
-    arguments[flag + 1] = admin.as_ref();
-    let controller =
-        Terminator::spawn(std::process::Command::new(Terminator::binary()).args(arguments).env_clear());
+    let controller = replica_with_admin(&tenant, admin);
     assert_eq!(http_get(admin.parse().unwrap(), "/healthz").unwrap().0, 200);
     assert_outcomes(&controller, &[("mirrored/", "app")]);
     controller.wait_for_log("is a loopback, link-local or admin address");

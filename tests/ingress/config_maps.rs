@@ -124,7 +124,7 @@ fn tcp_services_come_and_go_and_a_bad_one_harms_no_other() {
     });
     let _echo = tenant.expose(tenant.name, echo);
     // Fixed ports are safe, since the network is ours, and below those that the kernel hands out.
-    let _taken = TcpListener::bind("127.0.0.1:19003").unwrap();
+    let taken = TcpListener::bind("127.0.0.1:19003").unwrap();
     let at = |port| SocketAddr::from(([127, 0, 0, 1], port));
     let ports = json!({ "19001": "streams/app:web", "19002": "streams/echo:80:PROXY:PROXY", "19003": "streams/app:80", "19004": "app" });
     tenant.config_map("tcp", ports);
@@ -142,6 +142,8 @@ fn tcp_services_come_and_go_and_a_bad_one_harms_no_other() {
     eventually("the new ports", || {
         get(at(19005), "any", "/").is_ok() && TcpStream::connect(at(19001)).is_err()
     });
+    drop(taken);
+    eventually("the freed port, with no change to the cluster", || get(at(19003), "any", "/").is_ok());
 
     tenant.config_map("settings", json!({ "stream-snippet": "deny all;" }));
     eventually("the guarded port to close", || TcpStream::connect(at(19005)).is_err());

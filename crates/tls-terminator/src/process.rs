@@ -13,6 +13,8 @@ pub(crate) struct Process {
     pub(crate) workers: Option<usize>,
     pub(crate) pin_workers: bool,
     pub(crate) admin: Option<Address>,
+    /// Whether it serves the tenants of a Kubernetes cluster.
+    pub(crate) is_controller: bool,
     pub(crate) crypto: qat_crypto::Settings,
     pub(crate) providers: Providers,
     pub(crate) log_format: log::Format,
@@ -32,6 +34,7 @@ impl Default for Process {
             workers: None,
             pin_workers: false,
             admin: None,
+            is_controller: false,
             crypto: qat_crypto::Settings::default(),
             providers: Providers::default(),
             log_format: log::Format::default(),

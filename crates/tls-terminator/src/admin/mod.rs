@@ -26,6 +26,7 @@ use crate::address::Address;
 use crate::listener::Listening;
 use crate::metrics::METRICS;
 use crate::snapshot::Snapshot;
+use crate::upstream::Fence;
 
 /// Far more than probes and scrapers need. Past it the oldest is closed, so that a probe gets through.
 const MAX_CONNECTIONS: usize = 64;
@@ -43,7 +44,7 @@ pub(crate) struct Status {
     pub(crate) stopping: AtomicBool,
 }
 
-pub(crate) async fn serve(listening: Listening, status: Arc<Status>, engine: Engine) {
+pub(crate) async fn serve(listening: Listening, status: Arc<Status>, engine: Engine, is_controller: bool) {
     let mut registry = Registry::with_prefix("tls_terminator");
     METRICS.register(&mut registry);
     crate::proxy::http::register_metrics(&mut registry);
@@ -60,7 +61,9 @@ pub(crate) async fn serve(listening: Listening, status: Arc<Status>, engine: Eng
         };
         let shared = Arc::clone(&shared);
         let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(respond(&request, &shared.0, &shared.1, &shared.2)))
+            let mut response = respond(&request, &shared.0, &shared.1, &shared.2);
+            response.headers_mut().extend(is_controller.then(|| (Fence::ADMIN_MARK, 1.into())));
+            std::future::ready(Ok::<_, Infallible>(response))
         });
         let connection = hyper::server::conn::http1::Builder::new()
             .timer(TokioTimer::new())

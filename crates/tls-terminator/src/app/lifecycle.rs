@@ -24,6 +24,7 @@ use crate::snapshot::Snapshot;
 use crate::{admin, heap};
 
 const DATE_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
+const BIND_RETRY: Duration = Duration::from_secs(5);
 /// On a shared port, the time for half-open connections to complete: a long round trip.
 const HALF_OPEN_GRACE: Duration = Duration::from_millis(300);
 const DRAIN_POLL: Duration = Duration::from_millis(10);
@@ -116,6 +117,7 @@ fn start(
             socket.duplicate()?.register()?,
             Arc::clone(&server.status),
             server.shared.engine.clone(),
+            process.is_controller,
         );
         tracing::info!(listener = "admin", address = %socket.address, "listening");
         server.admin = Some((socket, tokio::spawn(serving)));
@@ -146,11 +148,13 @@ async fn tend(process: &Process, server: &Handle, hangups: &mut Signal, source: 
     let watchdog = sd_notify::watchdog_enabled();
     let mut rotation = every(process.ticket_rotation);
     let mut date_check = every(DATE_CHECK_INTERVAL);
+    let mut bind_retry = every(BIND_RETRY);
     let mut heartbeat = every(watchdog.map_or(DATE_CHECK_INTERVAL, |limit| (limit / 2).max(DRAIN_POLL)));
     loop {
         tokio::select! {
             _ = hangups.recv() => source.notify_one(),
             _ = rotation.tick() => server.lock().rotate_ticket_keys(),
+            _ = bind_retry.tick(), if process.is_controller => server.lock().bind_again(),
             _ = heartbeat.tick(), if watchdog.is_some() => drop(sd_notify::notify(&[NotifyState::Watchdog])),
             _ = date_check.tick() => {
                 let snapshot = server.lock().status.snapshot.load_full();

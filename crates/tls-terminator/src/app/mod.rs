@@ -22,6 +22,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::begin::begin;
 use crate::listener::Binder;
+use crate::process::Process;
 use crate::{config, kubernetes, log, tls};
 
 type Outcome = Result<(), Box<dyn Error>>;
@@ -112,7 +113,7 @@ fn serve(args: config::Args, binder: Binder) -> Outcome {
 }
 
 fn serve_ingresses(args: kubernetes::Args, binder: Binder) -> Outcome {
-    let process = args.process.process()?;
+    let process = Process { is_controller: true, ..args.process.process()? };
     begin(&process)?;
     lifecycle::run(&process, binder, None, move |publisher| kubernetes::run(args, publisher))
 }

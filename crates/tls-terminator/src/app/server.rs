@@ -90,10 +90,21 @@ impl Server {
         Ok(())
     }
 
-    fn swap(&mut self, snapshot: Snapshot, mut bound: Bound) {
+    fn swap(&mut self, snapshot: Snapshot, bound: Bound) {
         self.shared.admission.set_limits(snapshot.limits);
         self.use_ticket_keys(&snapshot);
         self.health.follow(&snapshot.upstreams);
+        self.listen(&snapshot, bound);
+        snapshot.log_level.into_iter().for_each(log::set_level);
+        snapshot.warn_about_dates();
+        if self.status.loaded.load(Ordering::Acquire) {
+            changes::log(&self.status.snapshot.load(), &snapshot);
+        }
+        self.status.snapshot.store(Arc::new(snapshot));
+        self.status.loaded.store(true, Ordering::Release);
+    }
+
+    fn listen(&mut self, snapshot: &Snapshot, mut bound: Bound) {
         let mut previous = std::mem::take(&mut self.sockets.open);
         for listener in &snapshot.listeners {
             let key = key_of(listener);
@@ -113,15 +124,19 @@ impl Server {
         for closed in previous.values() {
             tracing::info!(address = %closed.socket.address, "closed a listener");
         }
-        snapshot.log_level.into_iter().for_each(log::set_level);
-        snapshot.warn_about_dates();
-        if self.status.loaded.load(Ordering::Acquire) {
-            changes::log(&self.status.snapshot.load(), &snapshot);
-        }
         let bound = |open: &Open| (open.front.listener.load().name.clone(), open.socket.address.clone());
         self.status.bound.store(Arc::new(self.sockets.open.values().map(bound).collect()));
-        self.status.snapshot.store(Arc::new(snapshot));
-        self.status.loaded.store(true, Ordering::Release);
+    }
+
+    /// Tries the optional listeners whose ports were taken. The failure has been logged once.
+    pub(super) fn bind_again(&mut self) {
+        let snapshot = self.status.snapshot.load_full();
+        let bind =
+            |listener: &Arc<Listener>| Some((key_of(listener), self.sockets.bind(&listener.address).ok()?));
+        let bound: Bound = self.sockets.unbound(&snapshot).filter_map(bind).collect();
+        if !bound.is_empty() {
+            self.listen(&snapshot, bound);
+        }
     }
 
     pub(super) fn rotate_ticket_keys(&mut self) {
@@ -163,13 +178,14 @@ impl Server {
 }
 
 impl Sockets {
+    fn unbound<'a>(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Arc<Listener>> {
+        let is_unbound = |listener: &&Arc<Listener>| !self.open.contains_key(&key_of(listener));
+        snapshot.listeners.iter().filter(|_| self.acceptors > 0).filter(is_unbound)
+    }
+
     fn bind_new(&self, snapshot: &Snapshot) -> Result<Bound, String> {
-        let new = snapshot
-            .listeners
-            .iter()
-            .filter(|listener| self.acceptors > 0 && !self.open.contains_key(&key_of(listener)));
         let mut bound = Bound::new();
-        for listener in new {
+        for listener in self.unbound(snapshot) {
             match self.bind(&listener.address) {
                 Ok(socket) => drop(bound.insert(key_of(listener), socket)),
                 Err(error) if listener.is_optional => tracing::error!(listener = listener.name, "{error}"),

@@ -3,6 +3,8 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
+use http::HeaderName;
+
 /// Clouds' metadata services that are not link-local.
 const METADATA: [IpAddr; 3] = [
     IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
@@ -17,6 +19,10 @@ pub(crate) struct Fence {
 }
 
 impl Fence {
+    /// On every answer from a controller's admin port. No address tells another replica's apart, since a Service can lead
+    /// there from any address and port, so it is the answer that is refused.
+    pub(crate) const ADMIN_MARK: HeaderName = HeaderName::from_static("x-tls-terminator-admin");
+
     /// Whether it reaches this host's or its link's private services, whatever the port.
     pub(crate) fn forbids(ip: IpAddr) -> bool {
         let is_near = match ip.to_canonical() {

@@ -19,7 +19,7 @@ use super::upload::{Phase, Upload};
 use crate::proxy::Client;
 use crate::proxy::http::message::{Failure, Interim, headers};
 use crate::route::{Backend, Protocol};
-use crate::upstream::Endpoint;
+use crate::upstream::{Endpoint, Fence};
 
 /// An HTTP/2 upstream that is restarting can refuse a request on more than one connection.
 const MAX_RETRIES: u32 = 3;
@@ -120,6 +120,14 @@ impl Call<'_> {
                 let sent = link.send(head, Upload::start(upload), self.keeps_request, &interim);
                 let outcome = self.wait(pin!(sent)).await;
                 let Unanswered { cause, error } = match outcome {
+                    Ok(Ok(response))
+                        if backend.upstream.spec.fence.is_some()
+                            && response.headers.contains_key(Fence::ADMIN_MARK) =>
+                    {
+                        dialer.warn(&std::io::Error::other("it is a controller's admin port"));
+                        link.retire();
+                        return Err(Failure::UpstreamUnreachable);
+                    }
                     Ok(Ok(mut response)) => {
                         if logs_in && !caller.is_one_user {
                             link.retire();
