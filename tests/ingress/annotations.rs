@@ -176,10 +176,10 @@ fn an_unknown_annotation_gets_an_event_and_one_that_is_not_needed_gets_none() {
     let tenant = Tenant::new("unknown", &[]);
     let _pod = tenant.backend("app");
     let quiet = tenant.site("buffers", &[("proxy-buffer-size", "8k"), ("proxy-buffering", "on")]);
-    let ingress = tenant.site("slow", &[("limit-rate", "100")]);
+    let ingress = tenant.site("picky", &[("ssl-ciphers", "HIGH")]);
     let controller = tenant.release.replica();
-    assert_outcomes(&controller, &[("slow/", "app"), ("buffers/", "app")]);
-    let event = tenant.wait_for_event(&ingress, "IgnoredAnnotation", "limit-rate");
+    assert_outcomes(&controller, &[("picky/", "app"), ("buffers/", "app")]);
+    let event = tenant.wait_for_event(&ingress, "IgnoredAnnotation", "ssl-ciphers");
     assert_eq!(event["involvedObject"]["uid"], tenant.cluster.read(&ingress)["metadata"]["uid"]);
     // Events are written in the order of the Ingresses' names.
     assert!(tenant.events(&quiet).is_empty() && controller.count_log("unknown/buffers") == 0);

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod auth;
+mod auth_cache;
 mod certificates;
 mod chart;
 mod check;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::sync::{Mutex, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use openssl::ssl::{NameType, SslVerifyMode};
 use openssl::x509::X509;
@@ -333,4 +334,27 @@ fn a_backends_certificate_is_checked_and_it_is_shown_ours() {
     ];
     assert_outcomes(&controller, &cases);
     assert!(https(&controller, &tenant.client(), "auto.test/").unwrap().outcome().contains("TLSv1"));
+}
+
+/// No load on the machine can make a response come too soon.
+#[test]
+fn limit_rate_slows_a_response_only_where_ingress_nginx_would() {
+    let tenant = Tenant::new("pacing", &[]);
+    let text: String = (0..40_000).map(|number| format!("{number:09}\n")).collect();
+    let body = text.clone();
+    let _pod = tenant.answering("app", move |_| http_response(200, &[], body.as_bytes()));
+    let buffered = ("proxy-buffering", "on");
+    tenant.site("slow", &[buffered, ("limit-rate", "100"), ("limit-rate-after", "90")]);
+    // At 1 KiB a second, these two would outlast the client's patience.
+    tenant.site("late", &[buffered, ("limit-rate", "1"), ("limit-rate-after", "390")]);
+    let unbuffered = tenant.site("unbuffered", &[("limit-rate", "1")]);
+    let controller = tenant.release.replica();
+    let started = Instant::now();
+    assert!(http(&controller, "slow/").body == text);
+    // 400,000 bytes, less the 90 KiB and the first second's 100.
+    assert!(started.elapsed() >= Duration::from_secs(2));
+    let started = Instant::now();
+    assert!(http(&controller, "late/").body == text && http(&controller, "unbuffered/").body == text);
+    assert!(started.elapsed() < PATIENCE);
+    tenant.wait_for_event(&unbuffered, "IgnoredAnnotation", "needs proxy-buffering: on");
 }

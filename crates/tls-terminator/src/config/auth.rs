@@ -91,6 +91,7 @@ impl Loader<'_> {
             signin: signin.map(|field| self.url(&field, field.values[0].trim(), pattern)).transpose()?,
             signin_parameter: "rd".into(),
             always_sets_cookie: false,
+            cache: None,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! What a route does to its requests and responses, as settings. The work is in `proxy::http::filters`.
 
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,6 +53,7 @@ pub(crate) enum Filter {
     ResponseHeaders(HeaderEdits),
     /// Only for the statuses that nginx's `add_header` counts as success.
     SuccessHeaders(HeaderEdits),
+    Pace(Pace),
 }
 
 /// Filters run in this order, for requests and for responses, however they were written.
@@ -85,6 +87,8 @@ pub(crate) enum Stage {
     Mirror,
     Hsts,
     ResponseHeaders,
+    /// After gzip, so that it counts the bytes that are sent.
+    Pace,
 }
 
 impl Filter {
@@ -113,6 +117,7 @@ impl Filter {
             Self::ToHttps { .. } => Stage::ToHttps,
             Self::Steer(_) => Stage::Steer,
             Self::Relocate(_) => Stage::Relocate,
+            Self::Pace(_) => Stage::Pace,
         }
     }
 }
@@ -232,6 +237,20 @@ pub(crate) struct Mirror {
     pub(crate) remote: Remote,
     /// From 0 to 1.
     pub(crate) share: f64,
+}
+
+/// How fast each response's body is sent, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pace {
+    pub(crate) per_second: NonZero<u64>,
+    pub(crate) after: u64,
+}
+
+impl Pace {
+    /// What is sent at once. As in nginx, that includes the first second's share.
+    pub(crate) fn free(self) -> u64 {
+        self.after + self.per_second.get()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

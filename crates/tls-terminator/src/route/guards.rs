@@ -1,6 +1,7 @@
 //! The settings of the filters that decide who gets in, and how often.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use http::{HeaderName, Method, StatusCode};
@@ -38,6 +39,31 @@ pub(crate) struct ExternalAuth {
     pub(crate) signin_parameter: String,
     /// Whether the service's cookies go on errors too.
     pub(crate) always_sets_cookie: bool,
+    pub(crate) cache: Option<AuthCache>,
+}
+
+/// Requests to one route and host that have the same key share the auth service's answer for a while.
+#[derive(Clone, Debug)]
+pub(crate) struct AuthCache {
+    /// No two routes have the same, so a route that is made anew starts with nothing remembered.
+    pub(crate) serial: u64,
+    pub(crate) key: Template,
+    lifetimes: Arc<[Lifetime]>,
+}
+
+/// How long answers of a status are kept. `None` is any status.
+pub(crate) type Lifetime = (Option<StatusCode>, Duration);
+
+impl AuthCache {
+    pub(crate) fn new(key: Template, lifetimes: Arc<[Lifetime]>) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self { serial: MADE.fetch_add(1, Ordering::Relaxed), key, lifetimes }
+    }
+
+    /// The first that fits counts.
+    pub(crate) fn lifetime(&self, status: StatusCode) -> Option<Duration> {
+        self.lifetimes.iter().find(|(listed, _)| listed.is_none_or(|it| it == status)).map(|both| both.1)
+    }
 }
 
 #[derive(Debug)]

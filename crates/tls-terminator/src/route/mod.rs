@@ -33,9 +33,11 @@ pub(crate) use self::conditions::{Conditions, Test, cookies, parameters};
 pub(crate) use self::edits::{HeaderEdits, Value};
 pub(crate) use self::escape::{Setting, percent_encode};
 pub(crate) use self::filter::{
-    Access, Filter, Filters, Gzip, Hsts, Mirror, Relocation, RequestId, SslClient, Stage,
+    Access, Filter, Filters, Gzip, Hsts, Mirror, Pace, Relocation, RequestId, SslClient, Stage,
 };
-pub(crate) use self::guards::{Auth, BasicAuth, Cors, CorsDialect, ExternalAuth, Limit, Measure};
+pub(crate) use self::guards::{
+    Auth, AuthCache, BasicAuth, Cors, CorsDialect, ExternalAuth, Lifetime, Limit, Measure,
+};
 pub(crate) use self::index::Index;
 pub(crate) use self::pages::{ErrorPage, Maintenance, Page, PageSource, PageStatus};
 pub(crate) use self::passwords::{Login, Users};

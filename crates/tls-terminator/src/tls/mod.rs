@@ -41,7 +41,9 @@ mod x509;
 
 pub(crate) use self::acceptor::{Acceptor, AcceptorSpec, Records, Worker};
 pub(crate) use self::acme_proof::AcmeProof;
-pub(crate) use self::client_auth::{Allow, ClientAuth, ClientAuthSpec, Fingerprint, spiffe_id, trust_domain};
+pub(crate) use self::client_auth::{
+    Allow, ClientAuth, ClientAuthSpec, Fingerprint, hash_field, spiffe_id, trust_domain,
+};
 pub(crate) use self::client_identity::ClientIdentity;
 pub(crate) use self::connector::{Connector, trust_store};
 pub(crate) use self::dates::{Dated, Kind as DatedKind, date};

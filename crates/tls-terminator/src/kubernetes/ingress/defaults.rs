@@ -23,15 +23,17 @@ use crate::tls::Policy;
 /// A certificate authority must find this over plain HTTP, before there is a certificate.
 pub(super) const ACME_CHALLENGE: &str = "/.well-known/acme-challenge";
 /// Each is the default of the annotation of its name.
-const ANNOTATIONS: [&str; 21] = [
+const ANNOTATIONS: [&str; 23] = [
     "custom-http-errors",
     "denylist-source-range",
     "disable-proxy-intercept-errors",
     "enable-modsecurity",
     "force-ssl-redirect",
     "limit-rate",
+    "limit-rate-after",
     "load-balance",
     "proxy-body-size",
+    "proxy-buffering",
     "proxy-connect-timeout",
     "proxy-cookie-domain",
     "proxy-cookie-path",

@@ -13,7 +13,7 @@ use crate::route::{Action, Filter};
 use crate::snapshot::Service;
 
 /// Each with a value to start from. `/` marks a key of the ConfigMap.
-const SAMPLES: [(&str, &str); 34] = [
+const SAMPLES: [(&str, &str); 38] = [
     ("configuration-snippet", "more_set_headers 'A: $host';\nif ($uri ~* \"^/a\") { return 301 /b$args; }"),
     ("configuration-snippet", "allow 10.0.0.1; deny 10.0.0.0/8; rewrite ^/a(.*) /$1? break; # c"),
     ("server-snippet", "location = /a { default_type a/b; return 200 \"${host}\\n\"; } add_header A b;"),
@@ -22,6 +22,8 @@ const SAMPLES: [(&str, &str); 34] = [
     ("auth-url", "http://[fd00::1]:80$request_uri"),
     ("auth-signin", "https://$host/in"),
     ("auth-response-headers", "A, B"),
+    ("auth-cache-key", "$remote_user$cookie_a"),
+    ("auth-cache-duration", "200 202 10m, any 1y"),
     ("auth-tls-secret", "own/ca"),
     ("auth-tls-match-cn", "CN=(a|b)"),
     ("rewrite-target", "https://b.test/$1$namespace"),
@@ -36,6 +38,8 @@ const SAMPLES: [(&str, &str); 34] = [
     ("affinity", "cookie"),
     ("session-cookie-path", "/a"),
     ("limit-rpm", "4294967295"),
+    ("limit-rate", "4294967295"),
+    ("proxy-buffering", "on"),
     ("custom-http-errors", "404,503"),
     ("mirror-target", "http://b.test$request_uri"),
     ("proxy-next-upstream", "error http_502"),

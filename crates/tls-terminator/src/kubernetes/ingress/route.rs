@@ -15,9 +15,9 @@ use super::values::{merged, set_header, set_headers};
 use crate::kubernetes::cluster::{self, Key, Kind};
 use crate::kubernetes::report::Reason;
 use crate::route::{
-    Access, Action, Auth, Backend, BasicAuth, Condition, ErrorPage, ExternalAuth, Filter, HeaderEdits,
-    Mirror, Outcome, Page, PageSource, PageStatus, PathRegex, Remote, Rewrite, Route, Rule, SslClient,
-    Steering, Template, Test, Value, Variable,
+    Access, Action, Auth, AuthCache, Backend, BasicAuth, Condition, ErrorPage, ExternalAuth, Filter,
+    HeaderEdits, Mirror, Outcome, Page, PageSource, PageStatus, PathRegex, Remote, Rewrite, Route, Rule,
+    SslClient, Steering, Template, Test, Value, Variable,
 };
 
 /// nginx's own, which no annotation changes for the auth service.
@@ -195,6 +195,7 @@ impl Builder<'_> {
                 signin: external.signin.clone(),
                 signin_parameter: external.signin_parameter.clone(),
                 always_sets_cookie: external.always_sets_cookie,
+                cache: external.cache.clone().map(|(key, lifetimes)| AuthCache::new(key, lifetimes)),
             });
         }
         Ok((auth.basic.is_some() || auth.external.is_some()).then(|| Filter::Auth(auth.into())))

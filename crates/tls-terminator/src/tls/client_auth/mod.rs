@@ -221,7 +221,7 @@ fn fingerprint(spec: &ClientAuthSpec) -> Result<Fingerprint, ErrorStack> {
 }
 
 /// With its length, so that no two lists of fields hash alike.
-pub(super) fn hash_field(hash: &mut Sha256, field: &[u8]) {
+pub(crate) fn hash_field(hash: &mut Sha256, field: &[u8]) {
     hash.update(&(field.len() as u64).to_be_bytes());
     hash.update(field);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderName, Method};
+use http::{HeaderName, Method, StatusCode};
 use regex::{Regex, RegexBuilder};
 
 use super::reader::{Otherwise, Reader};
@@ -12,14 +12,16 @@ use crate::kubernetes::credentials::ClientPolicy;
 use crate::kubernetes::ingress::defaults::Defaults;
 use crate::kubernetes::ingress::snippet::{Place, Snippet};
 use crate::kubernetes::ingress::values::{
-    boolean, choice, list, merged, number, own_object, printable, set_header, template, token,
+    boolean, choice, list, merged, number, own_object, printable, set_header, status, template, token,
 };
-use crate::route::{HeaderEdits, MAX_REGEX_BYTES, Template};
+use crate::route::{HeaderEdits, Lifetime, MAX_REGEX_BYTES, Template};
 
 /// Past any real chain, and within what OpenSSL follows.
 pub(super) const DEEPEST_CHAIN: u32 = 100;
-const OF_EXTERNAL: [&str; 9] = [
+const CACHE_LIFETIMES: &str = "200 202 401 5m";
+const OF_EXTERNAL: [&str; 10] = [
     "auth-always-set-cookie",
+    "auth-cache-duration",
     "auth-cache-key",
     "auth-method",
     "auth-proxy-set-headers",
@@ -47,6 +49,8 @@ pub(crate) struct External {
     pub(crate) edits: HeaderEdits,
     /// A ConfigMap of more headers to send it.
     pub(crate) headers: Option<Key>,
+    /// The key, and how long answers are kept under it.
+    pub(crate) cache: Option<(Template, Arc<[Lifetime]>)>,
 }
 
 pub(crate) struct ClientCertificates {
@@ -98,7 +102,46 @@ pub(super) fn external<'a>(reader: &mut Reader<'a>, defaults: &'a Defaults) -> O
     let always_sets_cookie = reader.switch("auth-always-set-cookie");
     let headers = reader.guard("auth-proxy-set-headers", |text| own_object(ingress, text));
     let edits = merged(edits.into_iter().flatten());
-    Some(External { url: url?, method, copied, signin, signin_parameter, always_sets_cookie, edits, headers })
+    let (cache, url) = (cache(reader), url?);
+    Some(External {
+        url,
+        method,
+        copied,
+        signin,
+        signin_parameter,
+        always_sets_cookie,
+        edits,
+        headers,
+        cache,
+    })
+}
+
+/// If either part cannot be read, the service is asked about every request.
+fn cache(reader: &mut Reader<'_>) -> Option<(Template, Arc<[Lifetime]>)> {
+    let ingress = reader.ingress;
+    let uncached = |cause| format!("{cause}, so nothing is cached");
+    let key = reader.setting("auth-cache-key", |text| template(text, ingress, None).map_err(uncached));
+    let lifetimes = match reader.has("auth-cache-duration") {
+        true => {
+            reader.take("auth-cache-duration", Otherwise::Ignore, |text| lifetimes(text).map_err(uncached))
+        }
+        false => lifetimes(CACHE_LIFETIMES).ok(),
+    };
+    key.zip(lifetimes)
+}
+
+/// As nginx's `proxy_cache_valid` takes them, such as `200 202 10m, 401 30s`.
+fn lifetimes(text: &str) -> Result<Arc<[Lifetime]>, String> {
+    let group = |group: &str| {
+        let (statuses, time) = group.rsplit_once(' ').unwrap_or(("200 301 302", group));
+        let time =
+            humantime::parse_duration(time).map_err(|_| format!("{time:?} is not a time such as 5m"))?;
+        let one = |word: &str| -> Result<Option<StatusCode>, String> {
+            (word != "any").then(|| status(100..=599)(word)).transpose()
+        };
+        list(&statuses.replace(' ', ","), |word| Ok((one(word)?, time)))
+    };
+    Ok(list(if text.is_empty() { CACHE_LIFETIMES } else { text }, group)?.concat().into())
 }
 
 pub(super) fn client_certificates(reader: &mut Reader<'_>) -> ClientCertificates {

@@ -10,8 +10,7 @@ use crate::kubernetes::ingress::values::boolean;
 use crate::kubernetes::report::{Reason, Report};
 
 /// They tune nginx's buffers and connections, or only qualify another annotation that we report.
-const NOT_NEEDED: [&str; 25] = [
-    "auth-cache-duration",
+const NOT_NEEDED: [&str; 22] = [
     "auth-keepalive",
     "auth-keepalive-requests",
     "auth-keepalive-share-vars",
@@ -20,13 +19,11 @@ const NOT_NEEDED: [&str; 25] = [
     "connection-proxy-header",
     "enable-rewrite-log",
     "http2-push-preload",
-    "limit-rate-after",
     "modsecurity-transaction-id",
     "opentelemetry-operation-name",
     "opentelemetry-trust-incoming-span",
     "preserve-trailing-slash",
     "proxy-buffer-size",
-    "proxy-buffering",
     "proxy-buffers-number",
     "proxy-busy-buffers-size",
     "proxy-http-version",
@@ -153,8 +150,8 @@ fn unimplemented(name: &str, value: &str) -> Option<Otherwise> {
     let is_off = boolean(value) == Ok(false) || ["off", ""].contains(&value);
     Some(match name {
         _ if NOT_NEEDED.contains(&name) => return None,
-        // A client that fails is refused in the handshake instead, and every request is put to the auth service.
-        "auth-tls-error-page" | "auth-cache-key" => Otherwise::Ignore,
+        // A client that fails is refused in the handshake instead.
+        "auth-tls-error-page" => Otherwise::Ignore,
         // It opens ports of its own, and guards no path.
         "stream-snippet" => Otherwise::Ignore,
         "enable-modsecurity" | "enable-owasp-core-rules" | "modsecurity-snippet" if is_off => return None,

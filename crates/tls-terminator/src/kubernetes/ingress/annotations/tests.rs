@@ -76,7 +76,9 @@ fn a_harmless_annotation_that_cannot_be_honoured_is_reported() {
         "server-alias: ~^a",
         "default-backend: other/pages",
         "mirror-target: http://localhost/",
-        "auth-url: http://auth/\nauth-cache-key: $cookie_a",
+        "ssl-ciphers: HIGH",
+        "auth-url: http://auth/\nauth-cache-key: $cookie_a$ssl_client_serial",
+        "auth-url: http://auth/\nauth-cache-key: $cookie_a\nauth-cache-duration: 200 soon",
         "enable-cors: true\ncors-allow-origin: example.com",
         "affinity: cookie\nsession-cookie-path: /; Domain=other.test",
     ] {
@@ -87,6 +89,8 @@ fn a_harmless_annotation_that_cannot_be_honoured_is_reported() {
         assert!(
             !read.filters.iter().any(allows_all) && read.mirror.is_none() && read.default_backend.is_none()
         );
+        assert!(read.external.is_none_or(|external| external.cache.is_none()), "{lines}");
+        assert!(!read.filters.iter().any(|filter| matches!(filter, Filter::Pace(_))), "{lines}");
     }
 }
 

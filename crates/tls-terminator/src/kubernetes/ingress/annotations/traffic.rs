@@ -1,5 +1,6 @@
 //! The annotations that are filters as they stand: limits, CORS, and edits to what passes.
 
+use std::num::NonZero;
 use std::time::Duration;
 
 use super::reader::Reader;
@@ -7,7 +8,7 @@ use crate::kubernetes::ingress::defaults::Defaults;
 use crate::kubernetes::ingress::values::{
     boolean, list, networks, number, printable, set_header, size, template, token,
 };
-use crate::route::{Cors, CorsDialect, Filter, Limit, Measure, Relocation};
+use crate::route::{Cors, CorsDialect, Filter, Limit, Measure, Pace, Relocation};
 
 const CORS_METHODS: &str = "GET, PUT, POST, DELETE, PATCH, OPTIONS";
 const CORS_HEADERS: &str = "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization";
@@ -17,6 +18,7 @@ pub(super) fn filters(reader: &mut Reader<'_>, defaults: &Defaults) -> Vec<Filte
     let ingress = reader.ingress;
     let mut filters = limits(reader, defaults);
     filters.extend(reader.setting("proxy-body-size", size).unwrap_or(Some(1 << 20)).map(Filter::BodyLimit));
+    filters.extend(pace(reader));
     filters.extend(cors(reader));
     filters.extend(relocation(reader));
     filters.extend(
@@ -47,6 +49,18 @@ fn limits(reader: &mut Reader<'_>, defaults: &Defaults) -> Vec<Filter> {
         Some(Filter::Limit(Limit { zone, key: None, measure, status, exempt: exempt.clone() }.into()))
     };
     measures.into_iter().filter_map(limit).collect()
+}
+
+fn pace(reader: &mut Reader<'_>) -> Option<Filter> {
+    let bytes = |kibibytes: &str| number(0..=u32::MAX)(kibibytes).map(|count| u64::from(count) << 10);
+    // ingress-nginx limits nothing without it, and so the move must not slow such a site down.
+    let is_buffered = reader.setting("proxy-buffering", |text| Ok(text == "on")).unwrap_or(false);
+    let after = reader.setting("limit-rate-after", bytes).unwrap_or(0);
+    let per_second = reader.setting("limit-rate", |text| match NonZero::new(bytes(text)?) {
+        Some(_) if !is_buffered => Err("as in ingress-nginx, it needs proxy-buffering: on".to_owned()),
+        rate => Ok(rate),
+    })??;
+    Some(Filter::Pace(Pace { per_second, after }))
 }
 
 fn cors(reader: &mut Reader<'_>) -> Option<Filter> {

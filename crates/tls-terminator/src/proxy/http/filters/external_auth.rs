@@ -3,6 +3,7 @@
 use http::header::{CONTENT_LENGTH, LOCATION, SET_COOKIE, TRAILER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
+use super::auth_cache::Question;
 use super::headers::replace;
 use super::remote;
 use super::response::{Response, Stop};
@@ -12,15 +13,11 @@ use crate::route::{Auth, ExternalAuth, Setting, Template, Variable, parameters, 
 
 /// The headers to copy to the request. Only a 2xx lets it pass.
 pub(super) async fn check(rule: &ExternalAuth, cx: &mut Context<'_>) -> Result<HeaderMap, Stop> {
-    let mut head = remote::head(&rule.remote, rule.method.clone(), describe(cx), cx)?;
-    let asked = remote::ask(&rule.remote, cx.session, cx.origin, &mut head, None, rule.timeout);
-    let answer = tokio::time::timeout(rule.timeout, asked).await;
-    let (answer, body) = answer.ok().and_then(Result::ok).ok_or(Failure::AuthFailed)?;
-    remote::discard_later(body);
-    cx.notes.auth_cookies.extend(answer.headers.get_all(SET_COOKIE).iter().cloned());
-    let mut response = match (answer.status, &rule.signin) {
+    let (status, answer) = ask(rule, cx).await?;
+    cx.notes.auth_cookies.extend(answer.get_all(SET_COOKIE).iter().cloned());
+    let mut response = match (status, &rule.signin) {
         (status, _) if status.is_success() => {
-            let copied = answer.headers.iter().filter(|(name, _)| rule.copied.contains(name));
+            let copied = answer.iter().filter(|(name, _)| rule.copied.contains(name));
             return Ok(copied.map(|(name, value)| (name.clone(), value.clone())).collect());
         }
         (StatusCode::UNAUTHORIZED, Some(signin)) => to_signin(signin, &rule.signin_parameter, cx),
@@ -28,10 +25,26 @@ pub(super) async fn check(rule: &ExternalAuth, cx: &mut Context<'_>) -> Result<H
         (StatusCode::FORBIDDEN, _) => return Err(Failure::AuthRefused.into()),
         _ => return Err(Failure::AuthFailed.into()),
     };
-    for challenge in answer.headers.get_all(WWW_AUTHENTICATE) {
+    for challenge in answer.get_all(WWW_AUTHENTICATE) {
         response.head.headers.append(WWW_AUTHENTICATE, challenge.clone());
     }
     Err(Stop::Respond(response.into()))
+}
+
+async fn ask(rule: &ExternalAuth, cx: &Context<'_>) -> Result<(StatusCode, HeaderMap), Failure> {
+    let mut head = remote::head(&rule.remote, rule.method.clone(), describe(cx), cx)?;
+    let question = rule.cache.as_ref().and_then(|cache| Question::new(cache, &head.headers, cx));
+    if let Some(known) = question.as_ref().and_then(Question::recall) {
+        return Ok(known);
+    }
+    let asked = remote::ask(&rule.remote, cx.session, cx.origin, &mut head, None, rule.timeout);
+    let answer = tokio::time::timeout(rule.timeout, asked).await;
+    let (answer, body) = answer.ok().and_then(Result::ok).ok_or(Failure::AuthFailed)?;
+    remote::discard_later(body);
+    if let Some(question) = question {
+        question.remember(&answer, &rule.copied);
+    }
+    Ok((answer.status, answer.headers))
 }
 
 /// The service may have renewed a session. A page of errors could be cached, and gets none unless asked.

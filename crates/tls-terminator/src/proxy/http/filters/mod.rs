@@ -4,6 +4,7 @@
 
 mod access;
 mod auth;
+mod auth_cache;
 mod basic_auth;
 mod body_limit;
 mod client_cert;
@@ -14,6 +15,7 @@ mod gzip;
 mod headers;
 mod limit;
 pub(crate) mod mirror;
+mod pace;
 mod pages;
 pub(crate) mod redirect;
 mod relocate;
@@ -40,7 +42,7 @@ pub(crate) async fn on_request(cx: &mut Context<'_>) -> Result<(), Stop> {
             Filter::HostRules(rules) | Filter::Rules(rules) => script::follow(rules, cx)?,
             Filter::ToHttps { port, status } => redirect::if_plain(*port, *status, cx)?,
             Filter::Steer(rule) => script::steer(rule, cx),
-            Filter::Relocate(_) | Filter::SuccessHeaders(_) => {}
+            Filter::Relocate(_) | Filter::SuccessHeaders(_) | Filter::Pace(_) => {}
             Filter::Limit(rule) => {
                 let Some(delay) = limit::count(rule, cx)? else { continue };
                 Box::pin(tokio::time::sleep(delay)).await;
@@ -86,6 +88,7 @@ pub(crate) async fn on_response(cx: &mut Context<'_>, response: &mut Response) {
             Filter::Gzip(rule) => gzip::apply(rule, cx, response),
             Filter::Hsts(value) => headers::add_hsts(value, cx.origin, &mut response.head.headers),
             Filter::ResponseHeaders(edits) => headers::apply(edits, cx, &mut response.head.headers),
+            Filter::Pace(rule) => pace::apply(*rule, response),
             _ => {}
         }
     }
