@@ -57,9 +57,7 @@ impl Publisher {
     /// Serves the same configuration with newer identities. Only a failure counts as a reload.
     pub(crate) fn refresh(&mut self, loaded: Result<Snapshot, String>) {
         if let Err(error) = loaded.and_then(&mut self.apply) {
-            let error = format!("a new identity cannot be served: {error}");
-            tracing::error!("{error}");
-            record(&Err(error));
+            report(format!("a new identity cannot be served: {error}"));
         }
     }
 
@@ -76,6 +74,12 @@ impl Publisher {
     pub(crate) async fn hangup(&self) {
         self.hangup.notified().await;
     }
+}
+
+/// Logs it, and counts it as a failed reload.
+pub(crate) fn report(error: String) {
+    tracing::error!("{error}");
+    record(&Err(error));
 }
 
 fn record(outcome: &Result<(), String>) {

@@ -19,7 +19,7 @@ use super::signals::Signals;
 use crate::address::Address;
 use crate::listener::Binder;
 use crate::process::Process;
-use crate::publisher::Publisher;
+use crate::publisher::{self, Publisher};
 use crate::snapshot::Snapshot;
 use crate::{admin, heap};
 
@@ -49,9 +49,9 @@ pub(super) fn run<F: Future<Output = Result<(), String>>>(
         }
         let hangup = Arc::new(Notify::new());
         let publisher = Publisher::new(server.clone().into_apply(), Arc::clone(&hangup), serving);
-        let failure = spawn_source(move || source(publisher))?;
+        let source_outcome = spawn_source(move || source(publisher))?;
         let outcome = tokio::select! {
-            Ok(Err(error)) = failure => Err(error.into()),
+            error = failure(source_outcome, &server) => Err(error.into()),
             never = tend(process, &server, &mut signals.hangup, &hangup) => match never {},
             _ = signals.terminate.recv() => Ok(process.drain_delay),
             _ = signals.quit.recv() => Ok(process.drain_delay),
@@ -140,6 +140,18 @@ fn spawn_source<F: Future<Output = Result<(), String>>>(
         .name("source".into())
         .spawn(move || report.send(runtime.block_on(async { source().await })))?;
     Ok(outcome)
+}
+
+/// Why the source cannot go on. One that has panicked ends only its reloads, if there is something to serve.
+async fn failure(source: oneshot::Receiver<Result<(), String>>, server: &Handle) -> String {
+    const BROKEN: &str = "a fault in this program has ended all reloads; restart it";
+    match source.await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => return error,
+        Err(_) if server.lock().status.loaded.load(Ordering::Acquire) => publisher::report(BROKEN.into()),
+        Err(_) => return "a fault in this program has ended the start".into(),
+    }
+    std::future::pending().await
 }
 
 /// Passes SIGHUP on, and does the work that comes round with the clock.
