@@ -87,6 +87,33 @@ fn an_answer_serves_again_only_for_its_own_key_host_and_route() {
     });
 }
 
+/// With `$host` in the key, clients without credentials share an answer. It must be none that credentials earned.
+#[test]
+fn the_key_sees_credentials_however_the_service_comes_by_them() {
+    let tenant = Tenant::new("spelling", &[]);
+    let service = Service::start(&tenant);
+    let settings = [
+        ("auth-cache-key", "$host$http_authorization$http_api_key$cookie_my_session$arg_ticket"),
+        ("configuration-snippet", "more_set_input_headers \"Authorization: Bearer $cookie_token\";"),
+    ];
+    service.guard(&tenant, "site", &["*.site/ app"], &settings);
+    let controller = tenant.release.replica();
+    let cases = [
+        ("", "Cookie: token=secret"),
+        ("", "api_key: secret"),
+        ("", "Cookie: my_session=; my_session=secret"),
+        ("", "Cookie: my_session = secret"),
+        ("", "Cookie: My.Session=secret"),
+        ("?ticket=&ticket=secret", "Accept: */*"),
+    ];
+    for (number, (query, header)) in cases.into_iter().enumerate() {
+        let place = format!("host{number}.site/");
+        let known = || service.send(&controller, &format!("{place}{query}"), &[header]).1;
+        assert_eq!([known(), known()], [true, false], "{query} {header}");
+        assert_eq!(ask(&controller, &place, &["X-Verdict: 403"]).status, 403, "{query} {header}");
+    }
+}
+
 #[test]
 fn the_durations_and_the_service_decide_what_is_kept() {
     let tenant = Tenant::new("lifetimes", &[]);
@@ -103,6 +130,7 @@ fn the_durations_and_the_service_decide_what_is_kept() {
         ("X-Verdict: 401", false),
         ("X-Verdict: 503", false),
         ("X-Say: Cache-Control: public, max-age=600", true),
+        ("X-Say: Cache-Control: s-maxage=600", true),
         ("X-Say: Cache-Control: max-age=0", false),
         ("X-Say: Cache-Control: No-Store", false),
         ("X-Say: Cache-Control: no-cache", false),
@@ -112,10 +140,12 @@ fn the_durations_and_the_service_decide_what_is_kept() {
         ("X-Say: X-Accel-Expires: 0", false),
         ("X-Say: Set-Cookie: session=1", false),
         ("X-Say: Vary: *", false),
+        ("X-Say: Vary: a,b,c,d,e,f,g,h,i,j,k,l,m,n,o,p,q", false),
         ("X-Say: Vary: Accept, X-Team", true),
     ] {
         assert_eq!([is_asked(line, &[]), is_asked(line, &[])], [true, !is_kept], "{line}");
     }
+    assert!(is_asked("X-Say: Vary: Accept, X-Team", &["X_Team: blue"]));
     assert!(is_asked("X-Say: Vary: Accept, X-Team", &["X-Team: blue"]));
 
     let brief = ["X-Verdict: 202", "X-Say: Cache-Control: s-maxage=1"];

@@ -36,8 +36,8 @@ impl<T: Clone> Cache<T> {
 
     /// `held` is the memory that `value` points to. One that replaces another takes its place in the line.
     pub(crate) fn insert(&self, id: Id, value: T, held: usize) {
-        let Some(mut shard) = self.shard(&id) else { return };
         let bytes = held + Self::OVERHEAD;
+        let Some(mut shard) = self.shard(&id).filter(|_| bytes <= self.share) else { return };
         shard.bytes += bytes;
         match shard.entries.insert(id, (value, bytes)) {
             Some((_, replaced)) => shard.bytes -= replaced,
@@ -70,6 +70,7 @@ mod tests {
                 ids.push(std::array::from_fn(|index| if index == 0 { 0 } else { random.u8(..) }));
             }
             cache.insert(ids[ids.len() - 1], held, held);
+            cache.insert([0; 32], 0, 1 << 20);
             assert_eq!(cache.get(&ids[ids.len() - 1]), Some(held));
             let shard = cache.shard(&ids[0]).unwrap();
             let newest = &ids[ids.len() - shard.entries.len()..];

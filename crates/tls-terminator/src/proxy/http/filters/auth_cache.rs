@@ -1,12 +1,14 @@
 //! Remembers an auth service's answers, for the routes that ask for that.
 
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use http::header::{AUTHORIZATION, CACHE_CONTROL, EXPIRES, HOST, SET_COOKIE, VARY, WWW_AUTHENTICATE};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, response};
+use http::header::{AUTHORIZATION, CACHE_CONTROL, COOKIE, EXPIRES, HOST, SET_COOKIE, VARY, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, response};
 use openssl::sha::Sha256;
 
+use super::headers::is_spelling;
 use crate::cache::{Cache, Id};
 use crate::proxy::http::context::Context;
 use crate::proxy::http::message::headers;
@@ -14,6 +16,8 @@ use crate::route::{AuthCache, Variable};
 
 /// For the whole process: about 30,000 answers that set a header or two.
 const MAX_BYTES: usize = 16 << 20;
+/// Each name in `Vary` costs a pass over every later request's headers.
+const MAX_VARIED: usize = 16;
 
 static ANSWERS: LazyLock<Cache<Arc<Kept>>> = LazyLock::new(|| Cache::new(MAX_BYTES));
 
@@ -39,11 +43,7 @@ pub(super) struct Question<'a> {
 impl<'a> Question<'a> {
     /// `None` if the key's variables are all empty: it would not tell one client from the next.
     pub(super) fn new(rule: &'a AuthCache, headers: &HeaderMap, cx: &Context<'_>) -> Option<Self> {
-        let key = rule.key.key(|variable| match variable {
-            // nginx takes it from this header, unchecked.
-            Variable::RemoteUser => cx.value(&Variable::Header(AUTHORIZATION)),
-            _ => cx.value(variable),
-        })?;
+        let key = rule.key.key(|variable| readings(variable, cx))?;
         let id = digest([&rule.serial.to_le_bytes()[..], &cx.value(&Variable::Header(HOST)), &key]);
         Some(Self { rule, id, headers: headers.clone(), asked: Instant::now() })
     }
@@ -57,7 +57,8 @@ impl<'a> Question<'a> {
     pub(super) fn remember(&self, answer: &response::Parts, copied: &[HeaderName]) -> Option<()> {
         let lifetime = self.rule.lifetime(answer.status)?.min(allowed_lifetime(&answer.headers)?);
         let named = |name| HeaderName::from_bytes(name).ok().filter(|name| name != "*");
-        let varies_by: Vec<_> = headers::list(&answer.headers, &VARY).map(named).collect::<Option<_>>()?;
+        let varies_by: Option<Vec<_>> = headers::list(&answer.headers, &VARY).map(named).collect();
+        let varies_by = varies_by.filter(|names| names.len() <= MAX_VARIED)?;
         let wanted =
             answer.headers.iter().filter(|(name, _)| copied.contains(name) || *name == WWW_AUTHENTICATE);
         // Copies, since a value holds on to the whole buffer that it was read into.
@@ -76,10 +77,50 @@ impl<'a> Question<'a> {
     }
 
     fn variant(&self, names: &[HeaderName]) -> Id {
-        let lines = |name| self.headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
-        // No value is a line break, so it parts the names.
-        digest(names.iter().flat_map(|name| lines(name).chain([&b"\n"[..]])))
+        // No name or value is a line break, so it parts the names.
+        digest(names.iter().flat_map(|name| lines(&self.headers, name).chain([&b"\n"[..]])))
     }
+}
+
+/// All that the service might take for the variable's value. If the key missed one, a client with no credentials could
+/// get the answer for one that had them.
+fn readings<'a>(variable: &Variable, cx: &'a Context<'_>) -> Cow<'a, [u8]> {
+    let versions = [cx.headers_as_sent(), &cx.head.headers].into_iter();
+    let found: Vec<_> = match variable {
+        // nginx takes it from this header, unchecked.
+        Variable::RemoteUser => return readings(&Variable::Header(AUTHORIZATION), cx),
+        Variable::Header(name) => versions.flat_map(|fields| lines(fields, name)).collect(),
+        Variable::Cookie(name) => {
+            let lines = versions.flat_map(|fields| fields.get_all(COOKIE)).map(HeaderValue::as_bytes);
+            lines.flat_map(|line| pairs(line, b';', name)).collect()
+        }
+        Variable::Arg(name) => {
+            let queries = [cx.target_as_sent(), &cx.head.uri].into_iter().filter_map(Uri::query);
+            queries.flat_map(|query| pairs(query.as_bytes(), b'&', name)).collect()
+        }
+        _ => return cx.value(variable),
+    };
+    // Names and values take turns.
+    let has_value = found.iter().skip(1).step_by(2).any(|value| !value.is_empty());
+    if has_value { digest(found).to_vec().into() } else { Cow::default() }
+}
+
+/// The name, then the value, of each line with any spelling of `name`.
+fn lines<'a>(fields: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> {
+    let found = fields.iter().filter(|(theirs, _)| is_spelling(name, theirs.as_str()));
+    found.flat_map(|(theirs, value)| [theirs.as_ref(), value.as_bytes()])
+}
+
+/// Likewise for cookies or parameters.
+fn pairs<'a>(text: &'a [u8], separator: u8, name: &str) -> impl Iterator<Item = &'a [u8]> {
+    let letter = |byte: &u8| byte.is_ascii_alphanumeric().then(|| byte.to_ascii_lowercase());
+    let split = |pair: &'a [u8]| memchr::memchr(b'=', pair).map(|at| [&pair[..at], &pair[at + 1..]]);
+    let found = text.split(move |byte| *byte == separator).filter_map(split);
+    found
+        .filter(move |[theirs, _]| {
+            theirs.trim_ascii().iter().map(letter).eq(name.as_bytes().iter().map(letter))
+        })
+        .flatten()
 }
 
 fn digest<'a>(fields: impl IntoIterator<Item = &'a [u8]>) -> Id {

@@ -65,7 +65,7 @@ pub(super) fn is_among(names: &[HeaderName], name: &str) -> bool {
 }
 
 /// CGI and its heirs read all punctuation alike.
-fn is_spelling(ours: &HeaderName, theirs: &str) -> bool {
+pub(super) fn is_spelling(ours: &HeaderName, theirs: &str) -> bool {
     let letter = |byte: u8| byte.is_ascii_alphanumeric().then_some(byte);
     ours.as_str().len() == theirs.len() && ours.as_str().bytes().map(letter).eq(theirs.bytes().map(letter))
 }
