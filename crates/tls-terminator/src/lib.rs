@@ -32,6 +32,7 @@ mod tls;
 mod address;
 mod cache;
 mod drain;
+mod duration;
 #[cfg(any(test, fuzzing))]
 mod fuzz_input;
 mod guard;

@@ -30,7 +30,7 @@ const JOBS: u16 = 32;
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// How long each measurement of an operation lasts; those of handshakes last ten times as long
-    #[arg(long, value_name = "TIME", default_value = "250ms", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "250ms", value_parser = crate::duration::parse)]
     duration: Duration,
     /// Print one JSON object
     #[arg(long)]

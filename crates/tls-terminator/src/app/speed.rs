@@ -31,7 +31,7 @@ pub(super) struct Args {
     #[arg(value_parser = clap::value_parser!(u32).range(1..=65_536))]
     sizes: Vec<u32>,
     /// How long each measurement lasts
-    #[arg(long, value_name = "TIME", default_value = "250ms", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "250ms", value_parser = crate::duration::parse)]
     duration: Duration,
     /// Print one JSON object
     #[arg(long)]

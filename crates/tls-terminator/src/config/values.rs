@@ -92,7 +92,7 @@ fn time(range: RangeInclusive<Duration>) -> impl Fn(&str) -> Result<Duration, St
         let lower = text.to_lowercase();
         let time = match lower.parse() {
             Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            Err(_) => humantime::parse_duration(&lower).ok(),
+            Err(_) => crate::duration::parse(&lower).ok(),
         };
         let time = time.ok_or_else(|| format!("{text:?} is not a time, such as 250ms, 30s or 1h 30m"))?;
         if !range.contains(&time) {
@@ -174,6 +174,7 @@ mod tests {
         {
             assert!(timeout(text).is_err(), "{text}");
         }
+        assert!(timeout("18446744073709551615s1000ms").is_err());
     }
 
     #[test]

@@ -136,7 +136,7 @@ fn published_address(text: &str) -> Result<String, &'static str> {
 
 /// A Lease counts in whole seconds.
 fn lease_duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().or_else(|_| humantime::parse_duration(text).map(|time| time.as_secs()));
+    let seconds = text.parse().or_else(|_| crate::duration::parse(text).map(|time| time.as_secs()));
     match seconds.map_err(|error| error.to_string())? {
         seconds @ 1..=3600 => Ok(Duration::from_secs(seconds)),
         _ => Err("it must be from 1s to 1h".into()),

@@ -128,7 +128,7 @@ pub(super) fn cors(spec: &spec::Cors) -> Filter {
 
 pub(super) fn set_timeouts(rule: &Rule, route: &mut Route) -> Result<(), String> {
     let duration = |text: &Option<Box<str>>| {
-        let parse = |text| humantime::parse_duration(text).map_err(|_| format!("{text:?} is not a duration"));
+        let parse = |text| crate::duration::parse(text).map_err(|_| format!("{text:?} is not a duration"));
         text.as_deref().map(parse).transpose()
     };
     let limit = |text| {

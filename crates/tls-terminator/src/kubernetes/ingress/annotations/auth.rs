@@ -134,8 +134,7 @@ fn cache(reader: &mut Reader<'_>) -> Option<(Template, Arc<[Lifetime]>)> {
 fn lifetimes(text: &str) -> Result<Arc<[Lifetime]>, String> {
     let group = |group: &str| {
         let (statuses, time) = group.rsplit_once(' ').unwrap_or(("200 301 302", group));
-        let time =
-            humantime::parse_duration(time).map_err(|_| format!("{time:?} is not a time such as 5m"))?;
+        let time = crate::duration::parse(time).map_err(|_| format!("{time:?} is not a time such as 5m"))?;
         let one = |word: &str| -> Result<Option<StatusCode>, String> {
             (word != "any").then(|| status(100..=599)(word)).transpose()
         };
