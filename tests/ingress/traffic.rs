@@ -342,11 +342,15 @@ fn limit_rate_slows_a_response_only_where_ingress_nginx_would() {
     let tenant = Tenant::new("pacing", &[]);
     let text: String = (0..40_000).map(|number| format!("{number:09}\n")).collect();
     let body = text.clone();
-    let _pod = tenant.answering("app", move |_| http_response(200, &[], body.as_bytes()));
+    let _pod = tenant.answering("app", move |request| {
+        let buffering = request.header("x-buffering").unwrap_or("yes");
+        http_response(200, &[("X-Accel-Buffering", buffering)], body.as_bytes())
+    });
     let buffered = ("proxy-buffering", "on");
     tenant.site("slow", &[buffered, ("limit-rate", "100"), ("limit-rate-after", "90")]);
-    // At 1 KiB a second, these two would outlast the client's patience.
+    // At 1 KiB a second, these three would outlast the client's patience.
     tenant.site("late", &[buffered, ("limit-rate", "1"), ("limit-rate-after", "390")]);
+    tenant.site("live", &[buffered, ("limit-rate", "1")]);
     let unbuffered = tenant.site("unbuffered", &[("limit-rate", "1")]);
     let controller = tenant.release.replica();
     let started = Instant::now();
@@ -355,6 +359,7 @@ fn limit_rate_slows_a_response_only_where_ingress_nginx_would() {
     assert!(started.elapsed() >= Duration::from_secs(2));
     let started = Instant::now();
     assert!(http(&controller, "late/").body == text && http(&controller, "unbuffered/").body == text);
+    assert!(ask(&controller, "live/", &["X-Buffering: no"]).body == text);
     assert!(started.elapsed() < PATIENCE);
     tenant.wait_for_event(&unbuffered, "IgnoredAnnotation", "needs proxy-buffering: on");
 }

@@ -130,7 +130,7 @@ impl Annotations {
             is_any_enough: reader
                 .setting("satisfy", choice(&[("all", false), ("any", true)]))
                 .unwrap_or(false),
-            filters: traffic::filters(reader, defaults),
+            filters: traffic::filters(reader, defaults, protocol),
             custom_headers: reader.guard("custom-headers", object),
             mirror: mirror(reader),
             custom_errors: reader

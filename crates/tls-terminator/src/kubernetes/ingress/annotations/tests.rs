@@ -79,6 +79,8 @@ fn a_harmless_annotation_that_cannot_be_honoured_is_reported() {
         "ssl-ciphers: HIGH",
         "auth-url: http://auth/\nauth-cache-key: $cookie_a$ssl_client_serial",
         "auth-url: http://auth/\nauth-cache-key: $cookie_a\nauth-cache-duration: 200 soon",
+        "auth-url: http://auth/\nauth-cache-key: $cookie_a\nauth-cache-duration: 18446744073709551615s1000ms",
+        "limit-rate: 100\nproxy-buffering: on\nbackend-protocol: GRPC",
         "enable-cors: true\ncors-allow-origin: example.com",
         "affinity: cookie\nsession-cookie-path: /; Domain=other.test",
     ] {

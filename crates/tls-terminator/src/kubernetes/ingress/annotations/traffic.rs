@@ -8,17 +8,17 @@ use crate::kubernetes::ingress::defaults::Defaults;
 use crate::kubernetes::ingress::values::{
     boolean, list, networks, number, printable, set_header, size, template, token,
 };
-use crate::route::{Cors, CorsDialect, Filter, Limit, Measure, Pace, Relocation};
+use crate::route::{Cors, CorsDialect, Filter, Limit, Measure, Pace, Protocol, Relocation};
 
 const CORS_METHODS: &str = "GET, PUT, POST, DELETE, PATCH, OPTIONS";
 const CORS_HEADERS: &str = "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization";
 const CORS_MAX_AGE: u32 = 1_728_000;
 
-pub(super) fn filters(reader: &mut Reader<'_>, defaults: &Defaults) -> Vec<Filter> {
+pub(super) fn filters(reader: &mut Reader<'_>, defaults: &Defaults, protocol: Protocol) -> Vec<Filter> {
     let ingress = reader.ingress;
     let mut filters = limits(reader, defaults);
     filters.extend(reader.setting("proxy-body-size", size).unwrap_or(Some(1 << 20)).map(Filter::BodyLimit));
-    filters.extend(pace(reader));
+    filters.extend(pace(reader, protocol));
     filters.extend(cors(reader));
     filters.extend(relocation(reader));
     filters.extend(
@@ -51,13 +51,14 @@ fn limits(reader: &mut Reader<'_>, defaults: &Defaults) -> Vec<Filter> {
     measures.into_iter().filter_map(limit).collect()
 }
 
-fn pace(reader: &mut Reader<'_>) -> Option<Filter> {
+fn pace(reader: &mut Reader<'_>, protocol: Protocol) -> Option<Filter> {
     let bytes = |kibibytes: &str| number(0..=u32::MAX)(kibibytes).map(|count| u64::from(count) << 10);
     // ingress-nginx limits nothing without it, and so the move must not slow such a site down.
     let is_buffered = reader.setting("proxy-buffering", |text| Ok(text == "on")).unwrap_or(false);
     let after = reader.setting("limit-rate-after", bytes).unwrap_or(0);
     let per_second = reader.setting("limit-rate", |text| match NonZero::new(bytes(text)?) {
         Some(_) if !is_buffered => Err("as in ingress-nginx, it needs proxy-buffering: on".to_owned()),
+        Some(_) if protocol == Protocol::Http2 => Err("as in ingress-nginx, gRPC is not slowed".to_owned()),
         rate => Ok(rate),
     })??;
     Some(Filter::Pace(Pace { per_second, after }))

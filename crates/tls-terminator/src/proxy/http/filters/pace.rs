@@ -9,6 +9,7 @@ use hyper::body::Frame;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::response::{Payload, Response};
+use crate::proxy::http::message::budget::Hold;
 use crate::proxy::http::message::{Body, NextFrame};
 use crate::route::Pace;
 
@@ -19,6 +20,8 @@ struct Paced {
     rule: Pace,
     /// Read, and not yet due.
     waiting: Bytes,
+    /// The server counts only what waits for the client, and this waits for the clock.
+    hold: Hold,
     sent: u64,
     started: Instant,
     timer: Pin<Box<Sleep>>,
@@ -26,10 +29,17 @@ struct Paced {
 
 pub(super) fn apply(rule: Pace, response: &mut Response) {
     let is_short = response.body.get().remaining().is_some_and(|length| length <= rule.free());
-    if !is_short && !response.head.status.is_informational() {
+    // How an upstream tells nginx that a response is a stream of events.
+    let is_live = response
+        .head
+        .headers
+        .get("x-accel-buffering")
+        .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"no"));
+    if !is_short && !is_live && !response.head.status.is_informational() {
         let (inner, started) = (std::mem::take(&mut response.body), Instant::now());
         let timer = Box::pin(sleep_until(started));
-        let paced = Paced { inner, rule, waiting: Bytes::new(), sent: 0, started, timer };
+        let paced =
+            Paced { inner, rule, waiting: Bytes::new(), hold: Hold::default(), sent: 0, started, timer };
         response.body = Payload::Filtered(Box::new(paced));
     }
 }
@@ -41,6 +51,7 @@ impl Body for Paced {
                 Some(Ok(frame)) if frame.is_data() => self.waiting = frame.into_data().unwrap_or_default(),
                 other => return Poll::Ready(other),
             }
+            self.hold = Hold::of(self.waiting.len() + self.inner.get().held());
         }
         let (free, rate) = (self.rule.free(), self.rule.per_second.get());
         let piece = rate.div_ceil(PIECES_A_SECOND).max(free.saturating_sub(self.sent));
@@ -61,9 +72,5 @@ impl Body for Paced {
 
     fn is_end_stream(&self) -> bool {
         self.waiting.is_empty() && self.inner.get().is_end_stream()
-    }
-
-    fn held(&self) -> usize {
-        self.inner.get().held() + self.waiting.len()
     }
 }
