@@ -97,13 +97,18 @@ fn the_key_sees_credentials_however_the_service_comes_by_them() {
         ("configuration-snippet", "more_set_input_headers \"Authorization: Bearer $cookie_token\";"),
     ];
     service.guard(&tenant, "site", &["*.site/ app"], &settings);
+    let snippet = ("configuration-snippet", "more_set_input_headers \"X-Name: $cookie_name\";");
+    service.guard(&tenant, "named", &["named/ app"], &[("auth-cache-key", "$http_x_name"), snippet]);
     let controller = tenant.release.replica();
+    assert_eq!(ask(&controller, "named/", &["Cookie: name=alice"]).status, 200);
+    assert_eq!(ask(&controller, "named/", &["X-Name: alice", "X-Verdict: 403"]).status, 403);
     let cases = [
         ("", "Cookie: token=secret"),
         ("", "api_key: secret"),
         ("", "Cookie: my_session=; my_session=secret"),
         ("", "Cookie: my_session = secret"),
         ("", "Cookie: My.Session=secret"),
+        ("", "Cookie: theme=dark, my_session=secret"),
         ("?ticket=&ticket=secret", "Accept: */*"),
     ];
     for (number, (query, header)) in cases.into_iter().enumerate() {
@@ -135,6 +140,7 @@ fn the_durations_and_the_service_decide_what_is_kept() {
         ("X-Say: Cache-Control: No-Store", false),
         ("X-Say: Cache-Control: no-cache", false),
         ("X-Say: Cache-Control: max-age=600, private", false),
+        ("X-Say: Cache-Control: private; max-age=600", false),
         ("X-Say: Expires: 0", false),
         ("X-Say: Expires: Thu, 01 Jan 2015 00:00:00 GMT", false),
         ("X-Say: X-Accel-Expires: 0", false),

@@ -78,49 +78,52 @@ impl<'a> Question<'a> {
 
     fn variant(&self, names: &[HeaderName]) -> Id {
         // No name or value is a line break, so it parts the names.
-        digest(names.iter().flat_map(|name| lines(&self.headers, name).chain([&b"\n"[..]])))
+        digest(names.iter().flat_map(|name| lines(&self.headers, name).flatten().chain([&b"\n"[..]])))
     }
 }
 
 /// All that the service might take for the variable's value. If the key missed one, a client with no credentials could
 /// get the answer for one that had them.
 fn readings<'a>(variable: &Variable, cx: &'a Context<'_>) -> Cow<'a, [u8]> {
-    let versions = [cx.headers_as_sent(), &cx.head.headers].into_iter();
-    let found: Vec<_> = match variable {
-        // nginx takes it from this header, unchecked.
-        Variable::RemoteUser => return readings(&Variable::Header(AUTHORIZATION), cx),
-        Variable::Header(name) => versions.flat_map(|fields| lines(fields, name)).collect(),
-        Variable::Cookie(name) => {
-            let lines = versions.flat_map(|fields| fields.get_all(COOKIE)).map(HeaderValue::as_bytes);
-            lines.flat_map(|line| pairs(line, b';', name)).collect()
-        }
-        Variable::Arg(name) => {
-            let queries = [cx.target_as_sent(), &cx.head.uri].into_iter().filter_map(Uri::query);
-            queries.flat_map(|query| pairs(query.as_bytes(), b'&', name)).collect()
-        }
-        _ => return cx.value(variable),
+    let found = |fields: &'a HeaderMap, target: &'a Uri| -> Option<Vec<_>> {
+        Some(match variable {
+            // nginx takes it from this header, unchecked.
+            Variable::RemoteUser => lines(fields, &AUTHORIZATION).collect(),
+            Variable::Header(name) => lines(fields, name).collect(),
+            Variable::Cookie(name) => {
+                fields.get_all(COOKIE).iter().flat_map(|line| pairs(line.as_bytes(), b';', name)).collect()
+            }
+            Variable::Arg(name) => pairs(target.query().unwrap_or_default().as_bytes(), b'&', name).collect(),
+            _ => return None,
+        })
     };
-    // Names and values take turns.
-    let has_value = found.iter().skip(1).step_by(2).any(|value| !value.is_empty());
-    if has_value { digest(found).to_vec().into() } else { Cow::default() }
+    let (sent, edited) =
+        (found(cx.headers_as_sent(), cx.target_as_sent()), found(&cx.head.headers, &cx.head.uri));
+    let Some((sent, edited)) = sent.zip(edited) else { return cx.value(variable) };
+    if sent.iter().chain(&edited).all(|[_, value]| value.is_empty()) {
+        return Cow::default();
+    }
+    // Apart, or a client could send what an edit sets for another.
+    [sent, edited].map(|found| digest(found.into_iter().flatten())).concat().into()
 }
 
-/// The name, then the value, of each line with any spelling of `name`.
-fn lines<'a>(fields: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> {
+/// The name and the value of each line with any spelling of `name`.
+fn lines<'a>(fields: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = [&'a [u8]; 2]> {
     let found = fields.iter().filter(|(theirs, _)| is_spelling(name, theirs.as_str()));
-    found.flat_map(|(theirs, value)| [theirs.as_ref(), value.as_bytes()])
+    found.map(|(theirs, value)| [theirs.as_ref(), value.as_bytes()])
 }
 
-/// Likewise for cookies or parameters.
-fn pairs<'a>(text: &'a [u8], separator: u8, name: &str) -> impl Iterator<Item = &'a [u8]> {
+/// Likewise for cookies or parameters. To some servers, a comma starts another cookie.
+fn pairs<'a>(text: &'a [u8], separator: u8, name: &str) -> impl Iterator<Item = [&'a [u8]; 2]> {
     let letter = |byte: &u8| byte.is_ascii_alphanumeric().then(|| byte.to_ascii_lowercase());
     let split = |pair: &'a [u8]| memchr::memchr(b'=', pair).map(|at| [&pair[..at], &pair[at + 1..]]);
-    let found = text.split(move |byte| *byte == separator).filter_map(split);
-    found
-        .filter(move |[theirs, _]| {
-            theirs.trim_ascii().iter().map(letter).eq(name.as_bytes().iter().map(letter))
-        })
-        .flatten()
+    let is_wanted = move |[theirs, _]: [&[u8]; 2]| {
+        theirs.trim_ascii().iter().map(letter).eq(name.as_bytes().iter().map(letter))
+    };
+    let pairs = text.split(move |byte| *byte == separator);
+    pairs
+        .filter(move |pair| pair.split(|byte| *byte == b',').filter_map(split).any(is_wanted))
+        .filter_map(split)
 }
 
 fn digest<'a>(fields: impl IntoIterator<Item = &'a [u8]>) -> Id {
@@ -135,10 +138,11 @@ fn allowed_lifetime(answer: &HeaderMap) -> Option<Duration> {
     let mut least = Some(Duration::MAX).filter(|_| !answer.contains_key(SET_COOKIE))?;
     for directive in headers::list(answer, &CACHE_CONTROL) {
         let directive = str::from_utf8(directive).ok()?.to_ascii_lowercase();
-        match directive.split_once('=').unwrap_or((&directive, "")) {
-            ("no-cache" | "no-store" | "private", _) => return None,
-            ("max-age" | "s-maxage", age) => least = least.min(seconds(age)?),
-            _ => {}
+        if ["no-cache", "no-store", "private"].iter().any(|word| directive.contains(word)) {
+            return None;
+        }
+        if let Some(("max-age" | "s-maxage", age)) = directive.split_once('=') {
+            least = least.min(seconds(age)?);
         }
     }
     for age in answer.get_all("x-accel-expires") {
