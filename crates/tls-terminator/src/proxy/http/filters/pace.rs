@@ -9,7 +9,7 @@ use hyper::body::Frame;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::response::{Payload, Response};
-use crate::proxy::http::message::budget::Hold;
+use crate::proxy::http::message::budget::{Hold, LEAST_PIECE};
 use crate::proxy::http::message::{Body, NextFrame};
 use crate::route::Pace;
 
@@ -46,15 +46,18 @@ pub(super) fn apply(rule: Pace, response: &mut Response) {
 
 impl Body for Paced {
     fn poll_frame(&mut self, cx: &mut Context<'_>, room: usize) -> NextFrame {
+        let (free, rate) = (self.rule.free(), self.rule.per_second.get());
+        let piece = rate.div_ceil(PIECES_A_SECOND).max(free.saturating_sub(self.sent));
         if self.waiting.is_empty() {
+            let room = piece.max(LEAST_PIECE as u64).min(room as u64) as usize;
+            self.hold = Hold::of(self.inner.get().held());
             match ready!(self.inner.get_mut().poll_frame(cx, room)) {
                 Some(Ok(frame)) if frame.is_data() => self.waiting = frame.into_data().unwrap_or_default(),
                 other => return Poll::Ready(other),
             }
-            self.hold = Hold::of(self.waiting.len() + self.inner.get().held());
+            // The frame may be one chunk of many that were read.
+            self.hold = Hold::of(self.waiting.len().max(room) + self.inner.get().held());
         }
-        let (free, rate) = (self.rule.free(), self.rule.per_second.get());
-        let piece = rate.div_ceil(PIECES_A_SECOND).max(free.saturating_sub(self.sent));
         let piece = piece.min(self.waiting.len() as u64);
         let owed = (self.sent + piece).saturating_sub(free);
         let due = self.started + Duration::from_secs_f64(owed as f64 / rate as f64);
