@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use serde_json::json;
 use test_support::kubernetes::{Pod, Response};
 use test_support::{Terminator, eventually, http_response};
 
@@ -87,6 +88,11 @@ fn an_answer_serves_again_only_for_its_own_key_host_and_route() {
     });
 }
 
+fn replica_passing_underscores(tenant: &Tenant) -> Terminator {
+    tenant.config_map("settings", json!({ "enable-underscores-in-headers": "true" }));
+    tenant.replica_with(&[&format!("CONFIG_MAP={}/settings", tenant.name)])
+}
+
 /// With `$host` in the key, clients without credentials share an answer. It must be none that credentials earned.
 #[test]
 fn the_key_sees_credentials_however_the_service_comes_by_them() {
@@ -99,7 +105,7 @@ fn the_key_sees_credentials_however_the_service_comes_by_them() {
     service.guard(&tenant, "site", &["*.site/ app"], &settings);
     let snippet = ("configuration-snippet", "more_set_input_headers \"X-Name: $cookie_name\";");
     service.guard(&tenant, "named", &["named/ app"], &[("auth-cache-key", "$http_x_name"), snippet]);
-    let controller = tenant.release.replica();
+    let controller = replica_passing_underscores(&tenant);
     assert_eq!(ask(&controller, "named/", &["Cookie: name=alice"]).status, 200);
     assert_eq!(ask(&controller, "named/", &["X-Name: alice", "X-Verdict: 403"]).status, 403);
     let cases = [
@@ -125,7 +131,7 @@ fn the_durations_and_the_service_decide_what_is_kept() {
     let service = Service::start(&tenant);
     let settings = [("auth-cache-key", "$http_x_token"), ("auth-cache-duration", "202 1s, 200 403 1h")];
     service.guard(&tenant, "site", &["site/ app"], &settings);
-    let controller = tenant.release.replica();
+    let controller = replica_passing_underscores(&tenant);
     let is_asked = |line: &str, more: &[&str]| {
         service.send(&controller, "site/", &[&[&format!("X-Token: {line}"), line], more].concat()).1
     };
