@@ -115,6 +115,9 @@ pub(super) fn template(text: &str, ingress: &Key, pattern: Option<&PathRegex>) -
     if text.len() > LONGEST_TEMPLATE || text.matches('$').count() > MOST_VARIABLES {
         return Err(format!("it is over 16 KiB, or has over {MOST_VARIABLES} variables"));
     }
+    if text.split('$').skip(1).any(|part| part.starts_with('{') && !part.contains('}')) {
+        return Err("a ${ lacks its }".into());
+    }
     let mut spelt = text.to_owned();
     for name in Template::parse(text, pattern).1 {
         let meaning = match name {

@@ -14,7 +14,7 @@ use crate::kubernetes::ingress::snippet::{Place, Snippet};
 use crate::kubernetes::ingress::values::{
     boolean, choice, list, merged, number, own_object, printable, set_header, status, template, token,
 };
-use crate::route::{HeaderEdits, Lifetime, MAX_REGEX_BYTES, Template};
+use crate::route::{HeaderEdits, Lifetime, MAX_REGEX_BYTES, Setting, Template};
 
 /// Past any real chain, and within what OpenSSL follows.
 pub(super) const DEEPEST_CHAIN: u32 = 100;
@@ -120,7 +120,7 @@ pub(super) fn external<'a>(reader: &mut Reader<'a>, defaults: &'a Defaults) -> O
 fn cache(reader: &mut Reader<'_>) -> Option<(Template, Arc<[Lifetime]>)> {
     let ingress = reader.ingress;
     let uncached = |cause| format!("{cause}, so nothing is cached");
-    let key = reader.setting("auth-cache-key", |text| template(text, ingress, None).map_err(uncached));
+    let key = reader.setting("auth-cache-key", |text| cache_key(text, ingress).map_err(uncached));
     let lifetimes = match reader.has("auth-cache-duration") {
         true => {
             reader.take("auth-cache-duration", Otherwise::Ignore, |text| lifetimes(text).map_err(uncached))
@@ -130,13 +130,24 @@ fn cache(reader: &mut Reader<'_>) -> Option<(Template, Arc<[Lifetime]>)> {
     key.zip(lifetimes)
 }
 
+/// A variable that was meant, and is read as text, would give all clients the first one's answer.
+fn cache_key(text: &str, ingress: &Key) -> Result<Template, String> {
+    let key = template(text, ingress, None)?;
+    match key.fill(Setting::Header, |_| Default::default()).contains(&b'$') {
+        true => Err("it has a $ that starts no variable".into()),
+        false if key.as_text().is_some() => Err("it has no variable to tell clients apart".into()),
+        false => Ok(key),
+    }
+}
+
 /// As nginx's `proxy_cache_valid` takes them, such as `200 202 10m, 401 30s`.
 fn lifetimes(text: &str) -> Result<Arc<[Lifetime]>, String> {
     let group = |group: &str| {
         let (statuses, time) = group.rsplit_once(' ').unwrap_or(("200 301 302", group));
         let time = crate::duration::parse(time).map_err(|_| format!("{time:?} is not a time such as 5m"))?;
         let one = |word: &str| -> Result<Option<StatusCode>, String> {
-            (word != "any").then(|| status(100..=599)(word)).transpose()
+            let status = (word != "any").then(|| status(100..=599)(word)).transpose();
+            status.map_err(|_| format!("{word:?} is not a status, and only the last word is a time"))
         };
         list(&statuses.replace(' ', ","), |word| Ok((one(word)?, time)))
     };

@@ -137,7 +137,7 @@ impl<'a> Reader<'a> {
         self.is_refused |= otherwise != Otherwise::Ignore;
         self.closes_hosts |= otherwise == Otherwise::CloseHosts;
         let (reason, effect) = match otherwise {
-            Otherwise::Ignore => (Reason::IgnoredAnnotation, "the default applies"),
+            Otherwise::Ignore => (Reason::IgnoredAnnotation, "it is ignored"),
             Otherwise::Refuse => (Reason::NotServed, "the paths of this Ingress get 403"),
             Otherwise::CloseHosts => (Reason::NotServed, "this namespace's paths on its hosts get 403"),
         };
