@@ -35,26 +35,30 @@ struct Kept {
 pub(super) struct Question<'a> {
     rule: &'a AuthCache,
     id: Id,
-    /// As the service gets them.
-    headers: HeaderMap,
     asked: Instant,
 }
 
 impl<'a> Question<'a> {
     /// `None` if the key's variables are all empty: it would not tell one client from the next.
-    pub(super) fn new(rule: &'a AuthCache, headers: &HeaderMap, cx: &Context<'_>) -> Option<Self> {
+    pub(super) fn new(rule: &'a AuthCache, cx: &Context<'_>) -> Option<Self> {
         let key = rule.key.key(|variable| readings(variable, cx))?;
         let id = digest([&rule.serial.to_le_bytes()[..], &cx.value(&Variable::Header(HOST)), &key]);
-        Some(Self { rule, id, headers: headers.clone(), asked: Instant::now() })
+        Some(Self { rule, id, asked: Instant::now() })
     }
 
-    pub(super) fn recall(&self) -> Option<(StatusCode, HeaderMap)> {
+    /// `sent` are the headers as the service gets them.
+    pub(super) fn recall(&self, sent: &HeaderMap) -> Option<(StatusCode, HeaderMap)> {
         let kept = ANSWERS.get(&self.id)?;
-        let holds = kept.asked.elapsed() < kept.lifetime && kept.variant == self.variant(&kept.varies_by);
+        let holds = kept.asked.elapsed() < kept.lifetime && kept.variant == variant(sent, &kept.varies_by);
         holds.then(|| (kept.status, kept.headers.iter().cloned().collect()))
     }
 
-    pub(super) fn remember(&self, answer: &response::Parts, copied: &[HeaderName]) -> Option<()> {
+    pub(super) fn remember(
+        &self,
+        sent: &HeaderMap,
+        answer: &response::Parts,
+        copied: &[HeaderName],
+    ) -> Option<()> {
         let lifetime = self.rule.lifetime(answer.status)?.min(allowed_lifetime(&answer.headers)?);
         let named = |name| HeaderName::from_bytes(name).ok().filter(|name| name != "*");
         let varies_by: Option<Vec<_>> = headers::list(&answer.headers, &VARY).map(named).collect();
@@ -70,16 +74,16 @@ impl<'a> Question<'a> {
         let held = size_of::<Kept>()
             + names.map(|name| 4 * size_of::<HeaderValue>() + name.as_str().len()).sum::<usize>()
             + headers.iter().map(|(_, value)| value.len()).sum::<usize>();
-        let (status, variant) = (answer.status, self.variant(&varies_by));
+        let (status, variant) = (answer.status, variant(sent, &varies_by));
         let kept = Kept { status, headers, varies_by, variant, asked: self.asked, lifetime };
         ANSWERS.insert(self.id, kept.into(), held);
         Some(())
     }
+}
 
-    fn variant(&self, names: &[HeaderName]) -> Id {
-        // No name or value is a line break, so it parts the names.
-        digest(names.iter().flat_map(|name| lines(&self.headers, name).flatten().chain([&b"\n"[..]])))
-    }
+fn variant(sent: &HeaderMap, names: &[HeaderName]) -> Id {
+    // No name or value is a line break, so it parts the names.
+    digest(names.iter().flat_map(|name| lines(sent, name).flatten().chain([&b"\n"[..]])))
 }
 
 /// All that the service might take for the variable's value. If the key missed one, a client with no credentials could

@@ -33,16 +33,18 @@ pub(super) async fn check(rule: &ExternalAuth, cx: &mut Context<'_>) -> Result<H
 
 async fn ask(rule: &ExternalAuth, cx: &Context<'_>) -> Result<(StatusCode, HeaderMap), Failure> {
     let mut head = remote::head(&rule.remote, rule.method.clone(), describe(cx), cx)?;
-    let question = rule.cache.as_ref().and_then(|cache| Question::new(cache, &head.headers, cx));
-    if let Some(known) = question.as_ref().and_then(Question::recall) {
+    let question = rule.cache.as_ref().and_then(|cache| Question::new(cache, cx));
+    if let Some(known) = question.as_ref().and_then(|question| question.recall(&head.headers)) {
         return Ok(known);
     }
+    // The call uses the headers up.
+    let question = question.map(|question| (question, head.headers.clone()));
     let asked = remote::ask(&rule.remote, cx.session, cx.origin, &mut head, None, rule.timeout);
     let answer = tokio::time::timeout(rule.timeout, asked).await;
     let (answer, body) = answer.ok().and_then(Result::ok).ok_or(Failure::AuthFailed)?;
     remote::discard_later(body);
-    if let Some(question) = question {
-        question.remember(&answer, &rule.copied);
+    if let Some((question, sent)) = question {
+        question.remember(&sent, &answer, &rule.copied);
     }
     Ok((answer.status, answer.headers))
 }
